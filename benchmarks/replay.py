@@ -13,8 +13,8 @@ from importlib.resources import files
 
 from tidegate.clock import parse_instant
 from tidegate.config.file import parse_config
-from tidegate.late.evidence import gather
-from tidegate.late.replay import replay
+from tidegate.steps.late.evidence import gather
+from tidegate.steps.late.replay import replay
 from tidegate.store import open_store
 
 TARGET_SECONDS = 10

@@ -13,10 +13,13 @@ import time
 import numpy as np
 import pyarrow as pa
 
-from tidegate import detect, frames
+from tidegate import frames
 from tidegate.config.file import parse_config
 from tidegate.rules import settle
-from tidegate.store import Lane, open_store, publishing, registry, staging
+from tidegate.rules.lanes import Lane
+from tidegate.rules.spans import END
+from tidegate.steps import scoring
+from tidegate.store import open_store, publishing, registry, staging
 
 SHAPES = [("5m", 3, 365 * 288), ("1d", 10_000, 365)]
 NOW = 1_700_000_000
@@ -39,14 +42,14 @@ def measure(folder: str, interval: str, combinations: int, length: int) -> None:
         entries = [settle.judge(policy, bucket, None, 1, bucket.snap) for bucket in some]
         frame = pa.table(columns, schema=frames.schema(stream.metrics))
         staging.stage_live(store, record, entries, frame, NOW)
-        publishing.publish(store, record.id, Lane.LIVE, publishing.END, NOW)
+        publishing.publish(store, record.id, Lane.LIVE, END, NOW)
 
     def score() -> float:
         began = time.perf_counter()
-        detect.score(store, record, NOW)
+        scoring.score(store, record, NOW)
         return time.perf_counter() - began
 
-    began, size = time.perf_counter(), stream.chunk // policy.grid.interval
+    began, size = time.perf_counter(), policy.grid.steps_in(stream.chunk)
     for first in range(0, length, size):
         publish(buckets[first : min(length, first + size)])
     storing, history = time.perf_counter() - began, score()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tidegate.config.fields import is_url, locate
+from tidegate.config.plugins import CONNECTIONS
 from tidegate.config.references import expand
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
@@ -46,9 +47,9 @@ def check_stream(site: Site, stream: StreamConfig, launch: Launch) -> None:
 
 
 def _check_section(site: Site, where: str, raw: Mapping[str, Any]) -> None:
-    if raw["type"] == "duckdb":
+    if where.startswith("connections.") and (what := CONNECTIONS.of(raw, where).local_only):
         raise ConfigError(
-            f"{where}: Dataflow's workers cannot open a local DuckDB file. "
+            f"{where}: Dataflow's workers cannot open a local {what}. "
             "Export its tables as Parquet to gs://… or s3://…."
         )
     if raw.get("credentials_file"):

@@ -2,7 +2,7 @@
 
 import sys
 
-from tidegate.pipelines.launch import main
+from tidegate.cli.launch import main
 
 if __name__ == "__main__":
     sys.exit(main("collect"))

@@ -7,12 +7,13 @@ import uuid
 import apache_beam as beam
 
 from tidegate.clock import Clock
-from tidegate.config.connections import PubSubConnection
+from tidegate.config.events import check_event_stream
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
-from tidegate.events import check_event_stream, intake
-from tidegate.events.records import Feed
+from tidegate.sources.pubsub import PubSubConnection
+from tidegate.steps.events import intake
+from tidegate.steps.events.records import EventStream
 from tidegate.store import StreamRecord
 from tidegate.transforms.events import REJECTED
 from tidegate.transforms.order import RELEASED, EnforceOrder
@@ -48,14 +49,14 @@ class StoreEvents(beam.PTransform):
 
     def __init__(self, site: Site, clock: Clock, record: StreamRecord) -> None:
         super().__init__()
-        check_event_stream(record.config)
+        check_event_stream(record.config, "its stored settings")
         intake.check(record.config)
         self._site, self._clock, self._record = site, clock, record
 
     def expand(self, messages: beam.PCollection) -> beam.PCollection:
         site, clock, record, launch = self._site, self._clock, self._record, uuid.uuid4().hex
-        feed = Feed(record.config, clock, record.id, record.live_cursor)
-        windowed = messages | "WindowByPolicy" >> WindowByPolicy(feed)
+        event_stream = EventStream(record.config, clock, record.id, record.live_cursor)
+        windowed = messages | "WindowByPolicy" >> WindowByPolicy(event_stream)
         (
             [
                 windowed[LATE] | "Describe late" >> beam.Map(late_detail),

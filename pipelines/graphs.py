@@ -11,6 +11,7 @@ from tidegate.config.site import Site
 from tidegate.pipelines.events import add_event_stream
 from tidegate.rules.durations import DAY, format_duration
 from tidegate.rules.policy import Policy
+from tidegate.steps.history import Job
 from tidegate.store import StreamRecord
 from tidegate.transforms.chunks import ReadHistory
 from tidegate.transforms.followup import FindBehindFn, FlagUncollectedFn, FollowUp
@@ -24,7 +25,6 @@ from tidegate.transforms.publish import (
     RecordRefusalFn,
 )
 from tidegate.transforms.windows import WindowByPolicy
-from tidegate.work.history import Job
 
 _CHORE_SECONDS = 30
 
@@ -89,15 +89,15 @@ def streaming(
     Each Pub/Sub stream has steps of its own.
     """
     records = list(records)
-    branches = sorted(
-        {branch_of(r.config.policy) for r in records if not r.config.is_events}, key=label
-    )
+    branches = sorted({branch_of(r.config.policy) for r in records if r.config.can.poll}, key=label)
     polled = {
         b: pipeline | f"PollBuckets {label(b)}" >> PollBuckets(site, clock, b, only=only)
         for b in branches
     }
     published = [settle(polled, site, clock)] if polled else []
-    published += [add_event_stream(pipeline, site, clock, r) for r in records if r.config.is_events]
+    published += [
+        add_event_stream(pipeline, site, clock, r) for r in records if not r.config.can.poll
+    ]
     # Not `PeriodicImpulse`, which names a step after a line of Beam's source.
     impulses = (
         pipeline
@@ -141,7 +141,7 @@ def settle(polled: Mapping[Policy, beam.PCollection], site: Site, clock: Clock) 
 def label(branch: Policy) -> str:
     grid = branch.grid
     zone = grid.timezone.replace("/", ".")
-    step = " ".join(filter(None, [format_duration(grid.interval), grid.week_start, zone]))
+    step = " ".join(filter(None, [grid.label, grid.week_start, zone]))
     return f"[{step}, delay {format_duration(branch.delay)}, policy {branch.backfill_policy}]"
 
 

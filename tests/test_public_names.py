@@ -8,19 +8,24 @@ import inspect
 import json
 from pathlib import Path
 
+import apache_beam as beam
 import graphql
 import typer
 from pydantic import BaseModel
 
 import tidegate
-from tidegate import thresholds, transforms
+from tidegate import plugins, thresholds, transforms
 from tidegate.cli import app
 from tidegate.client import assertions, listings, planning, status
-from tidegate.config import connections, console, detect, file, sinks, stream
+from tidegate.config import console, detect, file, stream
+from tidegate.config.fields import keys_of
+from tidegate.config.plugins import CONNECTIONS, FORMATS, SINKS
 from tidegate.console import app as console_app
 from tidegate.console import forms, graph, pages
-from tidegate.late import advice, audit, revisions
-from tidegate.store import points
+from tidegate.frames import POINTS
+from tidegate.metrics.formulas import FORMULAS
+from tidegate.steps.late import advice, audit, revisions
+from tidegate.transforms import counters
 
 PINNED = Path(__file__).with_name("public_names.txt")
 ROOT = Path(__file__).parents[1]
@@ -50,6 +55,36 @@ def members(name, thing):
                 yield from arguments(f"{name}.{member}", value)
 
 
+def own(registry):
+    return [kind for kind in registry if registry.get(kind).__module__.startswith("tidegate.")]
+
+
+def beam_names():
+    for counter in vars(counters).values():
+        if name := getattr(counter, "metric_name", None):
+            yield f"counter {name.namespace}.{name.name}"
+    events = beam.Pipeline("BundleBasedDirectRunner") | beam.Impulse()
+    windowed = events | transforms.WindowByPolicy(interval="1h")
+    outputs = {
+        "CollectEvents": events | transforms.CollectEvents(interval="1h"),
+        "WindowByPolicy": windowed,
+        "EnforceOrder": windowed["readings"] | transforms.EnforceOrder(),
+    }
+    yield from (f"output {name}.{tag}" for name, tagged in outputs.items() for tag in tagged)
+
+
+def extension_points():
+    """A base's other members are Tidegate's own."""
+    for name in plugins.__all__:
+        yield f"tidegate.plugins.{name}"
+        for member in getattr(base := getattr(plugins, name), "__abstractmethods__", ()):
+            yield from arguments(f"tidegate.plugins.{name}.{member}", getattr(base, member))
+    for member in ("extensions", "magic"):
+        assert getattr(plugins.TableFormat, member) == ()
+        yield f"tidegate.plugins.TableFormat.{member}"
+    yield from (f"entry points {registry.group}" for registry in (CONNECTIONS, FORMATS, SINKS))
+
+
 def interface():
     for module in (tidegate, thresholds, transforms):
         for name in module.__all__:
@@ -63,13 +98,17 @@ def interface():
         "stream": stream.StreamConfig,
         "detect": detect.DetectConfig,
         "console": console.ConsoleConfig,
-        **{f"connection {kind}": model for kind, model in connections.CONNECTION_TYPES.items()},
-        **{f"sink {kind}": model for kind, model in sinks.SINK_TYPES.items()},
+        **{f"connection {kind}": CONNECTIONS.get(kind) for kind in own(CONNECTIONS)},
+        **{f"sink {kind}": SINKS.get(kind) for kind in own(SINKS)},
     }
     for section, model in sections.items():
-        yield from (f"key {section}.{f.alias or key}" for key, f in model.model_fields.items())
+        yield from (f"key {section}.{key}" for key in keys_of(model))
+    yield from (f"format {kind}" for kind in own(FORMATS))
+    yield from (f"metric {function}" for function in FORMULAS)
+    yield from beam_names()
+    yield from extension_points()
     columns = {
-        "points": points.SCHEMA.names,
+        "points": POINTS.names,
         "buckets": listings.BUCKETS.names,
         "anomalies": listings.ANOMALIES.names,
         "notices": listings.NOTICES.names,

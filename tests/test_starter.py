@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from tests.sources.files.kit import at, write
+from tidegate.client.starter import draft_config, stream_name
 from tidegate.config.file import load_config
 from tidegate.errors import ConfigError, SourceError
 from tidegate.sources import open_source
-from tidegate.starter import draft_config, stream_name
 
 NOW = at("2026-06-15 12:00")
 CONFIG = Path("tidegate.yaml")

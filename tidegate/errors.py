@@ -45,3 +45,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if 0 < len(names) <= 15:
         return f" Choose from: {', '.join(names)}."
     return ""
+
+
+def brief(value: object) -> str:
+    """Quote a value for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:60]}…")

@@ -4,8 +4,8 @@ It has a row for each bucket and combination of dimension values that had source
 
     snap         int64    the bucket
     dimensions   string   a JSON object with sorted keys; each value is text or null
-    rows         int64    source rows
-    <metric>…    float64  one column per metric, named as the user wrote it
+    rows         int64    its source rows. The bucket's own count travels apart, to the ledger
+    <metric>…    float64  one column per metric, under its name
 
 A value may be null, as the mean of no numbers is. A source never returns NaN: in a stored frame it
 marks a point that was not measured, because the stream did not have that metric at the time.
@@ -22,11 +22,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tidegate.rules.metrics import Metric
-from tidegate.rules.policy import Fill
-
 SNAP, DIMENSIONS, ROWS = "snap", "dimensions", "rows"
 NO_DIMENSIONS = "{}"
+
+INSTANT = pa.timestamp("us", "UTC")
+POINTS = pa.schema(
+    [
+        ("metric", pa.string()),
+        ("dimensions", pa.string()),
+        ("start", INSTANT),
+        ("end", INSTANT),
+        ("value", pa.float64()),
+        ("revision", pa.int64()),
+        ("expected", pa.float64()),
+        ("lower", pa.float64()),
+        ("upper", pa.float64()),
+        ("anomaly", pa.bool_()),
+    ]
+)
+"""`dimensions` is a JSON object, as text. The last four are null for a point with no band."""
 
 _KEY = [(SNAP, "ascending"), (DIMENSIONS, "ascending")]
 # Engines add floats in no fixed order, so two reads of the same rows differ in the last digits.
@@ -103,12 +117,11 @@ def without(frame: pa.Table, snaps: Iterable[int]) -> pa.Table:
     return frame.filter(pc.invert(pc.is_in(frame[SNAP], pa.array(list(snaps), pa.int64()))))
 
 
-def rows_by_snap(frame: pa.Table) -> dict[int, int]:
-    """Return each bucket's number of source rows. A bucket with none may be left out."""
-    snaps, which = np.unique(frame[SNAP].to_numpy(), return_inverse=True)
-    totals = np.zeros(len(snaps), np.int64)
-    np.add.at(totals, which, frame[ROWS].to_numpy())
-    return dict(zip(snaps.tolist(), totals.tolist(), strict=True))
+def sums_by_snap(snaps: pa.ChunkedArray, counts: NDArray[np.int64]) -> dict[int, int]:
+    """Add up counts by bucket, and leave out the buckets that have none."""
+    distinct, which = np.unique(snaps.to_numpy(), return_inverse=True)
+    np.add.at(totals := np.zeros(len(distinct), np.int64), which, counts)
+    return dict(zip(distinct[totals > 0].tolist(), totals[totals > 0].tolist(), strict=True))
 
 
 def by_snap(frame: pa.Table) -> dict[int, pa.Table]:
@@ -161,30 +174,6 @@ def values(frame: pa.Table, column: str) -> NDArray[np.float64]:
     if column not in frame.column_names:
         return np.full(len(frame), np.nan)
     return np.asarray(frame[column].cast(pa.float64(), safe=False).to_numpy(), np.float64)
-
-
-def filled(fill: Fill, metrics: Sequence[Metric], last: pa.Table | None, snap: int) -> pa.Table:
-    """Return what a gap publishes, given the last bucket that had data.
-
-    Without one, the only series that is known to exist is that of a stream with no dimensions,
-    for which the caller passes `no_rows`.
-    """
-    names = [metric.text for metric in metrics]
-    if fill == "none" or last is None:
-        return empty(names)
-    size = len(last)
-    columns = [np.full(size, snap), last[DIMENSIONS], np.zeros(size, np.int64)]
-    for metric in metrics:
-        if fill == "previous":
-            columns.append(with_metrics(last, [metric.text])[metric.text])
-        else:
-            columns.append(np.zeros(size) if metric.zero_when_empty else pa.nulls(size, "float64"))
-    return pa.table(columns, schema=schema(names))
-
-
-def no_rows() -> pa.Table:
-    """Return the one series of a stream with no dimensions, without values."""
-    return pa.table([[0], [NO_DIMENSIONS], [0]], schema=schema([]))
 
 
 def to_bytes(table: pa.Table) -> bytes:

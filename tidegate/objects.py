@@ -25,7 +25,7 @@ ATTEMPTS = 4
 PARALLEL_REQUESTS = 8
 
 
-class Entry(NamedTuple):
+class FileVersion(NamedTuple):
     """One version of a file. `version` changes whenever the contents may have."""
 
     location: str
@@ -42,20 +42,22 @@ def is_remote(location: str) -> bool:
     return location.startswith(("s3://", "gs://"))
 
 
-def list_files(prefix: str) -> Iterator[Entry]:
+def list_files(prefix: str) -> Iterator[FileVersion]:
     """Yield the files, at any depth, whose location starts with `prefix`, in no fixed order.
 
     A prefix that nothing has gives nothing. A missing bucket is a `FileNotFoundError`.
     """
-    return (found for found in _store(prefix).scan(prefix, deep=True) if isinstance(found, Entry))
+    return (
+        found for found in _store(prefix).scan(prefix, deep=True) if isinstance(found, FileVersion)
+    )
 
 
-def list_folder(prefix: str) -> Iterator[Entry | str]:
+def list_folder(prefix: str) -> Iterator[FileVersion | str]:
     """Like `list_files`, but a deeper folder is yielded as its location, which ends in `/`."""
     return _store(prefix).scan(prefix, deep=False)
 
 
-def list_many(prefixes: Collection[str], deep: bool) -> list[Entry | str]:
+def list_many(prefixes: Collection[str], deep: bool) -> list[FileVersion | str]:
     """List several prefixes at once, as `list_files` does if `deep`, else as `list_folder`."""
     if any(map(is_remote, prefixes)):
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
@@ -68,17 +70,17 @@ def list_many(prefixes: Collection[str], deep: bool) -> list[Entry | str]:
     return [found for key in starts for found in _LOCAL.walk(key, tuple(starts[key]), deep)]
 
 
-def local_entry(location: str, status: os.stat_result) -> Entry:
+def local_version(location: str, status: os.stat_result) -> FileVersion:
     # A copy can keep the modification time, but it cannot keep the change time.
     version = f"{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
-    return Entry(location, status.st_size, version, status.st_mtime)
+    return FileVersion(location, status.st_size, version, status.st_mtime)
 
 
-def stat(location: str) -> Entry:
+def stat(location: str) -> FileVersion:
     return _store(location).stat(location)
 
 
-def download(entry: Entry, target: Path) -> None:
+def download(entry: FileVersion, target: Path) -> None:
     """Copy that very version to a local file, or raise `Changed`."""
     with target.open("wb") as file:
         _store(entry.location).copy(entry, file)
@@ -103,20 +105,20 @@ def delete(location: str) -> None:
 
 
 class _Store(Protocol):
-    def scan(self, prefix: str, deep: bool) -> Iterator[Entry | str]: ...
-    def stat(self, location: str) -> Entry: ...
-    def copy(self, entry: Entry, file: BinaryIO) -> None: ...
+    def scan(self, prefix: str, deep: bool) -> Iterator[FileVersion | str]: ...
+    def stat(self, location: str) -> FileVersion: ...
+    def copy(self, entry: FileVersion, file: BinaryIO) -> None: ...
     def read(self, location: str, limit: int | None) -> bytes: ...
     def write(self, location: str, data: bytes) -> None: ...
     def delete(self, location: str) -> None: ...
 
 
 class _Local:
-    def scan(self, prefix: str, deep: bool) -> Iterator[Entry | str]:
+    def scan(self, prefix: str, deep: bool) -> Iterator[FileVersion | str]:
         folder, slash, start = prefix.rpartition("/")
         return self.walk(folder + slash, (start,), deep)
 
-    def walk(self, folder: str, starts: tuple[str, ...], deep: bool) -> Iterator[Entry | str]:
+    def walk(self, folder: str, starts: tuple[str, ...], deep: bool) -> Iterator[FileVersion | str]:
         try:
             with os.scandir(folder or ".") as listing:
                 children = [child for child in listing if child.name.startswith(starts)]
@@ -126,17 +128,17 @@ class _Local:
             location = folder + child.name
             if child.is_file():
                 with suppress(FileNotFoundError):
-                    yield local_entry(location, child.stat())
+                    yield local_version(location, child.stat())
             elif child.is_dir() and not (child.is_symlink() and _leads_back(location)):
                 yield from self.scan(f"{location}/", deep) if deep else [f"{location}/"]
 
-    def stat(self, location: str) -> Entry:
+    def stat(self, location: str) -> FileVersion:
         path = Path(location)
         if not path.is_file():
             raise _absent(location)
-        return local_entry(location, path.stat())
+        return local_version(location, path.stat())
 
-    def copy(self, entry: Entry, file: BinaryIO) -> None:
+    def copy(self, entry: FileVersion, file: BinaryIO) -> None:
         with Path(entry.location).open("rb") as source:
             shutil.copyfileobj(source, file)
         if self.stat(entry.location) != entry:
@@ -183,7 +185,7 @@ class _S3:
         )
         return cls(boto3.session.Session().client("s3", config=config))
 
-    def scan(self, prefix: str, deep: bool) -> Iterator[Entry | str]:
+    def scan(self, prefix: str, deep: bool) -> Iterator[FileVersion | str]:
         bucket, key = _split(prefix)
         pages = self.client.get_paginator("list_objects_v2")
         level = {} if deep else {"Delimiter": "/"}
@@ -195,12 +197,12 @@ class _S3:
                     if not item["Key"].endswith("/"):
                         yield self._entry(f"s3://{bucket}/{item['Key']}", item["Size"], item)
 
-    def stat(self, location: str) -> Entry:
+    def stat(self, location: str) -> FileVersion:
         with _as_os_error(location):
             head = self.client.head_object(**self._names(location))
         return self._entry(location, head["ContentLength"], head)
 
-    def copy(self, entry: Entry, file: BinaryIO) -> None:
+    def copy(self, entry: FileVersion, file: BinaryIO) -> None:
         with _as_os_error(entry.location):
             found = self.client.get_object(
                 **self._names(entry.location), IfMatch=f'"{entry.version}"'
@@ -228,8 +230,10 @@ class _S3:
         return dict(zip(("Bucket", "Key"), _split(location), strict=True))
 
     @staticmethod
-    def _entry(location: str, size: int, item: dict[str, Any]) -> Entry:
-        return Entry(location, size, item["ETag"].strip('"'), item["LastModified"].timestamp())
+    def _entry(location: str, size: int, item: dict[str, Any]) -> FileVersion:
+        return FileVersion(
+            location, size, item["ETag"].strip('"'), item["LastModified"].timestamp()
+        )
 
 
 @dataclass(frozen=True)
@@ -248,7 +252,7 @@ class _Gcs:
             Client(project=None), {"timeout": (CONNECT_TIMEOUT, READ_TIMEOUT), "retry": retry}
         )
 
-    def scan(self, prefix: str, deep: bool) -> Iterator[Entry | str]:
+    def scan(self, prefix: str, deep: bool) -> Iterator[FileVersion | str]:
         bucket, key = _split(prefix)
         with _as_os_error(f"gs://{bucket}"):
             blobs = self.client.list_blobs(
@@ -259,13 +263,13 @@ class _Gcs:
                     yield self._entry(f"gs://{bucket}/{blob.name}", blob)
             yield from (f"gs://{bucket}/{folder}" for folder in blobs.prefixes)
 
-    def stat(self, location: str) -> Entry:
+    def stat(self, location: str) -> FileVersion:
         blob = self._blob(location)
         with _as_os_error(location):
             blob.reload(**self.patience)
         return self._entry(location, blob)
 
-    def copy(self, entry: Entry, file: BinaryIO) -> None:
+    def copy(self, entry: FileVersion, file: BinaryIO) -> None:
         with _as_os_error(entry.location):
             # Raw, or an object stored with Content-Encoding: gzip would not have its listed size.
             self._blob(entry.location).download_to_file(
@@ -295,10 +299,10 @@ class _Gcs:
         return self.client.bucket(bucket).blob(key)
 
     @staticmethod
-    def _entry(location: str, blob: Any) -> Entry:
+    def _entry(location: str, blob: Any) -> FileVersion:
         # `updated` also moves when only the metadata changes.
         written = blob.time_created or blob.updated
-        return Entry(location, blob.size, str(blob.generation), written.timestamp())
+        return FileVersion(location, blob.size, str(blob.generation), written.timestamp())
 
 
 _LOCAL = _Local()

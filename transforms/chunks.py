@@ -8,11 +8,12 @@ import apache_beam as beam
 from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTracker
 
 from tidegate.config.site import Site
+from tidegate.rules.lanes import Lane
 from tidegate.rules.readings import Reading
-from tidegate.store import Lane, leases, open_store
-from tidegate.store.publishing import END
+from tidegate.rules.spans import END
+from tidegate.steps.history import ChunkReader, Job
+from tidegate.store import leases, open_store
 from tidegate.transforms import counters
-from tidegate.work.history import ChunkReader, Job
 
 Chunk = tuple[int, int]
 """A stream's id, and a position among its job's chunks."""

@@ -1,6 +1,7 @@
 """Explicit coders, so that a streaming job's data and state outlive an update of the code.
 
 Each value starts with a format byte. A new field needs a default, and a changed one a new format.
+A job knows a coder by its module and class name, so these stay when a record is renamed.
 """
 
 import json
@@ -13,11 +14,12 @@ from apache_beam.io.restriction_trackers import OffsetRange
 
 from tidegate import frames
 from tidegate.clock import utc
-from tidegate.events.records import Batch, Late, Point, Rejected
-from tidegate.events.settling import Books, Tally
-from tidegate.rules.order import Line
+from tidegate.metrics import partials
+from tidegate.rules.order import ReorderBuffer
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.settle import State
+from tidegate.steps.events.records import Batch, Late, Point, Rejected
+from tidegate.steps.events.settling import OpenBucket, SettlerState
 
 _FORMAT = b"\x01"
 _LENGTH = struct.Struct(">Q")
@@ -44,13 +46,13 @@ def unpack(encoded: bytes) -> list[bytes]:
 class ReadingCoder(beam.coders.Coder):
     def encode(self, value: Reading) -> bytes:
         header = json.dumps({name: getattr(value, name) for name in _PLAIN}).encode()
-        return pack(header, _table_bytes(value.points))
+        return pack(header, b"" if value.points is None else frames.to_bytes(value.points))
 
     def decode(self, encoded: bytes) -> Reading:
         header, points = unpack(encoded)
         values = json.loads(header)
         values["state"] = State(values["state"])
-        return Reading(**values, points=_table(points))
+        return Reading(**values, points=frames.from_bytes(points) if points else None)
 
     def to_type_hint(self) -> type:
         return Reading
@@ -69,14 +71,14 @@ class RefusalCoder(beam.coders.Coder):
 
 
 class LineCoder(beam.coders.Coder):
-    def encode(self, value: Line) -> bytes:
+    def encode(self, value: ReorderBuffer) -> bytes:
         header = json.dumps([value.epoch, value.cursor]).encode()
         return pack(header, *map(ReadingCoder().encode, value.held.values()))
 
-    def decode(self, encoded: bytes) -> Line:
+    def decode(self, encoded: bytes) -> ReorderBuffer:
         header, *held = unpack(encoded)
         epoch, cursor = json.loads(header)
-        return Line(epoch, cursor, {r.snap: r for r in map(ReadingCoder().decode, held)})
+        return ReorderBuffer(epoch, cursor, {r.snap: r for r in map(ReadingCoder().decode, held)})
 
 
 class JsonCoder(beam.coders.Coder):
@@ -96,31 +98,32 @@ class RangeCoder(beam.coders.Coder):
 
 
 class TablesCoder(beam.coders.Coder):
-    """A list of Arrow tables."""
+    """A list of partial totals."""
 
     def encode(self, value: list[Any]) -> bytes:
-        return pack(*map(frames.to_bytes, value))
+        return pack(*map(partials.to_bytes, value))
 
     def decode(self, encoded: bytes) -> list[Any]:
-        return [frames.from_bytes(part) for part in unpack(encoded)]
+        return [partials.from_bytes(part) for part in unpack(encoded)]
 
 
 class BatchCoder(beam.coders.Coder):
     def encode(self, value: Batch) -> bytes:
         header = json.dumps([value.snap, value.rows]).encode()
-        return pack(header, _table_bytes(value.totals), value.events)
+        totals = b"" if value.totals is None else partials.to_bytes(value.totals)
+        return pack(header, totals, value.events)
 
     def decode(self, encoded: bytes) -> Batch:
         header, totals, events = unpack(encoded)
         snap, rows = json.loads(header)
-        return Batch(snap, rows, _table(totals), events)
+        return Batch(snap, rows, partials.from_bytes(totals) if totals else None, events)
 
     def to_type_hint(self) -> type:
         return Batch
 
 
 class BooksCoder(beam.coders.Coder):
-    def encode(self, value: Books) -> bytes:
+    def encode(self, value: SettlerState) -> bytes:
         header = {**vars(value), "collected": [*value.collected], "owed": [*value.owed.items()]}
         tallies = [
             pack(*map(BatchCoder().encode, [Batch(snap, t.received, t.pane), *t.kept]))
@@ -128,14 +131,14 @@ class BooksCoder(beam.coders.Coder):
         ]
         return pack(json.dumps(header).encode(), *tallies)
 
-    def decode(self, encoded: bytes) -> Books:
+    def decode(self, encoded: bytes) -> SettlerState:
         header, *tallies = unpack(encoded)
-        books = Books(**json.loads(header))
-        books.collected, books.owed = set(books.collected), dict(books.owed)
+        state = SettlerState(**json.loads(header))
+        state.collected, state.owed = set(state.collected), dict(state.owed)
         for tally in tallies:
             own, *kept = map(BatchCoder().decode, unpack(tally))
-            books.open[own.snap] = Tally(own.rows, kept, own.totals)
-        return books
+            state.open[own.snap] = OpenBucket(own.rows, kept, own.totals)
+        return state
 
 
 class PointCoder(beam.coders.Coder):
@@ -175,14 +178,6 @@ class RejectedCoder(beam.coders.Coder):
 
     def to_type_hint(self) -> type:
         return Rejected
-
-
-def _table_bytes(table: Any) -> bytes:
-    return b"" if table is None else frames.to_bytes(table)
-
-
-def _table(encoded: bytes) -> Any:
-    return frames.from_bytes(encoded) if encoded else None
 
 
 for _coder in (ReadingCoder, RefusalCoder, BatchCoder, PointCoder, LateCoder, RejectedCoder):

@@ -16,15 +16,16 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.typehints import normalize
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from tidegate import frames
 from tidegate.config.stream import StreamConfig
-from tidegate.events import totals
-from tidegate.events.intake import Intake
-from tidegate.events.records import Batch, Feed, Late, Rejected
-from tidegate.events.settling import END, reading_of
+from tidegate.metrics import partials
+from tidegate.metrics.fill import gap_frame
+from tidegate.metrics.partials import Partials
 from tidegate.rules.durations import DAY
 from tidegate.rules.readings import Reading
 from tidegate.rules.settle import State
+from tidegate.steps.events.intake import Intake
+from tidegate.steps.events.records import Batch, EventStream, Late, Rejected
+from tidegate.steps.events.settling import END, reading_of
 from tidegate.transforms import counters
 from tidegate.transforms.coders import TablesCoder
 from tidegate.transforms.settling import LATE, READINGS, SettleAllFn, SettleFn, WatchForDrainFn
@@ -40,9 +41,9 @@ _JUST_BEFORE = Duration(micros=1000)
 class BatchFn(beam.DoFn):
     """Aggregates a bundle's events in Arrow. Each batch is stamped just before its due time."""
 
-    def __init__(self, feed: Feed, *, streaming: bool) -> None:
+    def __init__(self, event_stream: EventStream, *, streaming: bool) -> None:
         super().__init__()
-        self._feed, self._streaming = feed, streaming
+        self._event_stream, self._streaming = event_stream, streaming
 
     def start_bundle(self) -> None:
         self._events: list[Any] = []
@@ -62,18 +63,20 @@ class BatchFn(beam.DoFn):
         return self._take(events, micros)
 
     def _take(self, events: Any, micros: list[int]) -> Iterator[Any]:
-        feed, latest, now = self._feed, None, self._feed.clock.now()
+        event_stream, latest, now = self._event_stream, None, self._event_stream.clock.now()
         if self._streaming:
             # A pipeline of the user's own may be a test that runs ahead of the clock.
-            latest = now + (DAY if feed.stored else 366 * DAY)
-        intake = Intake(feed.stream, latest, keep_events=self._streaming and not feed.stored)
+            latest = now + (DAY if event_stream.stored else 366 * DAY)
+        intake = Intake(
+            event_stream.stream, latest, keep_events=self._streaming and not event_stream.stored
+        )
         for found in intake.take(events, micros):
             if isinstance(found, Rejected):
                 counters.rejected_rows.inc()
                 # Its own timestamp may be what is wrong with it.
                 yield TaggedOutput(REJECTED, GlobalWindows.windowed_value(found, Timestamp.of(now)))
                 continue
-            stamp = Timestamp.of(feed.stream.policy.due(found.snap)) - _JUST_BEFORE
+            stamp = Timestamp.of(event_stream.stream.policy.due(found.snap)) - _JUST_BEFORE
             yield GlobalWindows.windowed_value((found.snap, replace(found, events=b"")), stamp)
             if self._streaming:
                 receipt = replace(found, totals=None)
@@ -85,7 +88,7 @@ class MergeFn(beam.CombineFn):
 
     def __init__(self, stream: StreamConfig) -> None:
         super().__init__()
-        self._stream = stream
+        self._partials = Partials(stream.parsed_metrics, stream.max_series)
 
     def create_accumulator(self) -> list[Any]:
         return []
@@ -102,10 +105,10 @@ class MergeFn(beam.CombineFn):
         return merged
 
     def compact(self, parts: list[Any]) -> list[Any]:
-        return [totals.merge(parts, self._stream)] if len(parts) > 1 else parts
+        return [self._partials.merge(parts)] if len(parts) > 1 else parts
 
     def extract_output(self, parts: list[Any]) -> Any:
-        return [totals.merge(parts, self._stream)] if parts else []
+        return [self._partials.merge(parts)] if parts else []
 
     def get_accumulator_coder(self) -> beam.coders.Coder:
         return TablesCoder()
@@ -116,22 +119,23 @@ class FinishFn(beam.DoFn):
 
     def __init__(self, stream: StreamConfig) -> None:
         super().__init__()
-        self._stream = stream
+        self._metrics = stream.parsed_metrics
+        self._partials = Partials(self._metrics, stream.max_series)
 
     def process(self, reading: Reading) -> Iterator[Any]:
-        stream = self._stream
         if reading.points is None:
             counters.buckets_given_up.inc()
-            yield replace(reading, points=frames.empty(m.text for m in stream.parsed_metrics))
+            yield replace(reading, points=gap_frame(self._metrics))
             return
-        done = totals.finish(reading.points, stream, reading.snap)
+        done = self._partials.finish(reading.points, reading.snap)
         counters.buckets_collected.inc()
         counters.nonfinite_values.inc(done.nonfinite)
         yield replace(reading, points=done.frame, rows=done.rows)
         if done.overflow:
             counters.rejected_rows.inc(done.overflow)
-            why = totals.overflow_reason(stream)
-            yield TaggedOutput(REJECTED, Rejected(None, why, done.overflow))
+            yield TaggedOutput(
+                REJECTED, Rejected(None, self._partials.overflow_reason, done.overflow)
+            )
 
 
 class _StartAndDrain(beam.PTransform):
@@ -169,49 +173,52 @@ class _AtTheEnd(beam.PTransform):
 
 
 def window_events(
-    events: beam.PCollection, feed: Feed, windows: beam.WindowInto
+    events: beam.PCollection, event_stream: EventStream, windows: beam.WindowInto
 ) -> dict[str, beam.PCollection]:
     """Return the outputs of `WindowByPolicy`. For a store, readings keep their totals."""
     options = events.pipeline.options.view_as(StandardOptions)
     if not events.is_bounded:
         # Other runners see to this themselves. The bundle-based one would fire the wrong panes.
         options.streaming = True
-    streaming = feed.stored or options.streaming
+    streaming = event_stream.stored or options.streaming
     if not events.windowing.is_default():
         events = events | "Leave own windows" >> _unwindowed()
-    batch = beam.ParDo(BatchFn(feed, streaming=streaming))
+    batch = beam.ParDo(BatchFn(event_stream, streaming=streaming))
     batches = events | "Batch" >> batch.with_outputs(_RECEIPTS, REJECTED, main=_TOTALS)
     panes = (
         _typed(batches[_TOTALS], tuple[int, Batch])
         | "Window" >> windows
-        | "Combine" >> beam.CombinePerKey(MergeFn(feed.stream))
+        | "Combine" >> beam.CombinePerKey(MergeFn(event_stream.stream))
         | "Panes" >> beam.FlatMapTuple(_as_pane).with_output_types(Batch)
     )
     arrivals = panes | "Leave windows" >> _unwindowed()
     if streaming:
         receipts = _typed(batches[_RECEIPTS], Batch)
-        if feed.stored:
+        if event_stream.stored:
             signals = receipts | "Start and drain" >> _StartAndDrain()
         else:
             signals = arrivals | "At the end" >> _AtTheEnd()
         joined = [arrivals, receipts, signals]
         keyed = joined | "Join" >> beam.Flatten() | "Key by stream" >> beam.Map(_by_stream)
-        settled = keyed | "Settle" >> beam.ParDo(SettleFn(feed)).with_outputs(LATE, main=READINGS)
+        settled = keyed | "Settle" >> beam.ParDo(SettleFn(event_stream)).with_outputs(
+            LATE, main=READINGS
+        )
     else:
         # Nothing bounded is late. Nor may timers be used: FnApiRunner fires them too soon.
         every = arrivals | "Key by stream" >> beam.Map(_by_stream) | "Gather" >> beam.GroupByKey()
-        settled = every | "Settle" >> beam.ParDo(SettleAllFn(feed)).with_outputs(
+        settled = every | "Settle" >> beam.ParDo(SettleAllFn(event_stream)).with_outputs(
             LATE, main=READINGS
         )
     readings, rejected = _typed(settled[READINGS], Reading), _typed(batches[REJECTED], Rejected)
     late = _typed(settled[LATE], Late) | "Count late" >> beam.Map(_counted)
-    if feed.stored:
+    if event_stream.stored:
         return {READINGS: readings, LATE: late, REJECTED: rejected}
-    finish = beam.ParDo(FinishFn(feed.stream)).with_outputs(REJECTED, main=READINGS)
+    finish = beam.ParDo(FinishFn(event_stream.stream)).with_outputs(REJECTED, main=READINGS)
     done = readings | "Finish" >> finish
     return {
         READINGS: _typed(done[READINGS], Reading),
-        PANES: panes | "Finish panes" >> beam.Map(_finished, feed).with_output_types(Reading),
+        PANES: panes
+        | "Finish panes" >> beam.Map(_finished, event_stream).with_output_types(Reading),
         LATE: late,
         REJECTED: [rejected, _typed(done[REJECTED], Rejected)] | "Join rejected" >> beam.Flatten(),
     }
@@ -228,7 +235,7 @@ def _typed(elements: beam.PCollection, element_type: Any) -> beam.PCollection:
 
 
 def _as_pane(snap: Any, merged: Any) -> Any:
-    return [Batch(snap, totals.rows(table), table) for table in merged]
+    return [Batch(snap, partials.rows(table), table) for table in merged]
 
 
 def _after_the_end(_: Batch) -> tuple[int, int]:
@@ -253,7 +260,10 @@ def _counted(late: Late) -> Late:
     return late
 
 
-def _finished(batch: Batch, feed: Feed, pane: Any = beam.DoFn.PaneInfoParam) -> Reading:
-    done = totals.finish(batch.totals, feed.stream, batch.snap)
-    reading = reading_of(feed, batch.snap, batch.snap, State.HELD, None)
+def _finished(
+    batch: Batch, event_stream: EventStream, pane: Any = beam.DoFn.PaneInfoParam
+) -> Reading:
+    stream = event_stream.stream
+    done = Partials(stream.parsed_metrics, stream.max_series).finish(batch.totals, batch.snap)
+    reading = reading_of(event_stream, batch.snap, batch.snap, State.HELD, None)
     return replace(reading, points=done.frame, rows=done.rows, attempt=max(0, pane.index) + 1)

@@ -9,9 +9,9 @@ from apache_beam.transforms import trigger
 from tidegate.clock import Clock
 from tidegate.config.site import Site
 from tidegate.rules.policy import Policy
+from tidegate.steps import followup, live
 from tidegate.store import open_store, streams
 from tidegate.transforms.poll import branch_of
-from tidegate.work import followup, live
 
 _SHARDS = 4
 """Few, because the streams that are followed up together share their BigQuery statements."""

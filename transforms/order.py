@@ -7,9 +7,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
-from tidegate import frames
-from tidegate.rules.metrics import Metric
-from tidegate.rules.order import MOST_HELD, Line
+from tidegate.metrics.fill import filled, metrics_of
+from tidegate.rules.order import MOST_HELD, ReorderBuffer
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.settle import State
 from tidegate.transforms import counters
@@ -19,7 +18,7 @@ RELEASED, REFUSED = "released", "refused"
 
 
 class OrderFn(beam.DoFn):
-    """Keeps one `Line` per stream and lane. It needs no timer: a bucket frees its successors."""
+    """Keeps a buffer for each stream and lane. It needs no timer: a bucket frees its successors."""
 
     LINE = ReadModifyWriteStateSpec("line", LineCoder())
     LAST = ReadModifyWriteStateSpec("last", ReadingCoder())
@@ -34,7 +33,7 @@ class OrderFn(beam.DoFn):
         self, element: tuple[str, Reading], state: Any = _LINE_PARAM, last: Any = _LAST_PARAM
     ) -> Iterator[Any]:
         reading = element[1]
-        line = state.read() or Line(reading.epoch, reading.cursor)
+        line = state.read() or ReorderBuffer(reading.epoch, reading.cursor)
         released, refusal = line.offer(reading, self._most_held)
         state.write(line)
         yield from (_filled(each, last) for each in released)
@@ -74,8 +73,8 @@ def _filled(reading: Reading, last: Any) -> Reading:
         last.write(reading)
         return reading
     before = last.read()
-    metrics = [Metric.parse(name) for name in frames.metric_names(reading.points)]
-    points = frames.filled(reading.fill, metrics, before and before.points, reading.snap)
+    metrics = metrics_of(reading.points)
+    points = filled(reading.fill, metrics, before and before.points, reading.snap)
     return replace(reading, points=points)
 
 

@@ -9,10 +9,10 @@ import apache_beam as beam
 
 from tidegate import frames
 from tidegate.clock import utc
-from tidegate.events import intake
-from tidegate.events.records import Feed, Point
-from tidegate.events.settings import event_stream
+from tidegate.config.events import event_stream
 from tidegate.rules.readings import Reading
+from tidegate.steps.events import intake
+from tidegate.steps.events.records import EventStream, Point
 from tidegate.transforms.events import REJECTED
 from tidegate.transforms.order import RELEASED, EnforceOrder
 from tidegate.transforms.settling import LATE, READINGS
@@ -37,11 +37,11 @@ class CollectEvents(beam.PTransform):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self._feed = Feed(event_stream(settings, "CollectEvents"))
-        intake.check(self._feed.stream)
+        self._event_stream = EventStream(event_stream(settings, "CollectEvents"))
+        intake.check(self._event_stream.stream)
 
     def expand(self, events: beam.PCollection) -> Any:
-        windowed = events | "WindowByPolicy" >> WindowByPolicy(self._feed)
+        windowed = events | "WindowByPolicy" >> WindowByPolicy(self._event_stream)
         # Give-up times bound what is held, and a refusal could not be made good by a later read.
         ordered = windowed[READINGS] | "EnforceOrder" >> EnforceOrder(most_held=sys.maxsize)
         return {

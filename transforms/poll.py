@@ -15,14 +15,15 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 from tidegate.clock import Clock
 from tidegate.config.fields import is_url
 from tidegate.config.site import Site
+from tidegate.rules.lanes import Lane
 from tidegate.rules.order import MOST_HELD
 from tidegate.rules.policy import Policy
 from tidegate.rules.readings import Reading
-from tidegate.store import Lane, Store, open_store, streams
+from tidegate.steps import live
+from tidegate.store import Store, open_store, streams
 from tidegate.transforms import counters
 from tidegate.transforms.coders import RangeCoder
 from tidegate.transforms.windows import allowed_lateness
-from tidegate.work import live
 
 SHARDS = 8
 """How many pollers share a branch's streams in a streaming job. An update must not change it."""
@@ -204,7 +205,7 @@ class PollForEverFn(_Poller):
         pause = min([now + _LONGEST_PAUSE, *wakes]) - self._clock.now()
         tracker.defer_remainder(Duration(max(0.1, pause)))
 
-    def _mine(self, store: Store, shard: int) -> list[live.Standing]:
+    def _mine(self, store: Store, shard: int) -> list[live.LiveState]:
         return [
             standing
             for standing in live.standings(store).values()

@@ -10,12 +10,14 @@ import apache_beam as beam
 from tidegate.clock import Clock, iso
 from tidegate.config.site import Site
 from tidegate.errors import Fenced
+from tidegate.rules.lanes import Lane
 from tidegate.rules.readings import Reading, Refusal
-from tidegate.store import Lane, jobs, notices, open_store, publishing
+from tidegate.rules.spans import END
+from tidegate.steps import history, live
+from tidegate.steps.history import Job
+from tidegate.store import jobs, notices, open_store, publishing
 from tidegate.store.notices import Notice
 from tidegate.transforms import counters
-from tidegate.work import history, live
-from tidegate.work.history import Job
 
 
 class PublishHistoryFn(beam.DoFn):
@@ -29,7 +31,7 @@ class PublishHistoryFn(beam.DoFn):
         job = self._jobs[chunk.stream]
         until = chunk.snap if chunk.error else chunk.following
         _count(history.conclude(open_store(self._site), job, until, chunk.error))
-        if chunk.following == publishing.END:
+        if chunk.following == END:
             yield job.stream_id
 
 
@@ -91,7 +93,7 @@ class CatchUpFn(beam.DoFn):
                 counters.rejected_rows.inc(poll.rejected_rows)
                 counters.failed_reads.inc(poll.failed)
             with suppress(Fenced):
-                _count(publishing.publish(store, stream_id, Lane.LIVE, publishing.END, now))
+                _count(publishing.publish(store, stream_id, Lane.LIVE, END, now))
             standing = live.standing(store, stream_id)
         yield stream_id
 

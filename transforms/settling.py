@@ -7,9 +7,9 @@ import apache_beam as beam
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec, TimerSpec, on_timer
 
-from tidegate.events.records import Batch, Feed, Late
-from tidegate.events.settling import END, Settler
 from tidegate.rules.readings import Reading
+from tidegate.steps.events.records import Batch, EventStream, Late
+from tidegate.steps.events.settling import END, Settler
 from tidegate.transforms.coders import BooksCoder
 
 READINGS, LATE = "readings", "late"
@@ -29,37 +29,37 @@ class SettleFn(beam.DoFn):
     _BOOKS, _AT = beam.DoFn.StateParam(BOOKS), beam.DoFn.TimestampParam
     _ALARMS, _SETTLE = beam.DoFn.TimerParam(ALARMS), beam.DoFn.TimerParam(SETTLE)
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, event_stream: EventStream) -> None:
         super().__init__()
-        self._feed = feed
+        self._event_stream = event_stream
 
     def process(
         self, element: tuple[int, Batch], state: Any = _BOOKS, alarms: Any = _ALARMS
     ) -> Iterator[Any]:
-        batch, books = element[1], state.read()
-        settler = Settler(self._feed, books)
-        before = settler.alarms() if books else {}
+        batch, kept = element[1], state.read()
+        settler = Settler(self._event_stream, kept)
+        before = settler.alarms() if kept else {}
         if batch.snap == END:
-            settler.books.draining = True
+            settler.state.draining = True
         yield from _tagged(settler.take(batch) if batch.rows else settler.settle())
-        state.write(settler.books)
-        if books is None:
+        state.write(settler.state)
+        if kept is None:
             alarms.set(END, dynamic_timer_tag="end")
         for name, at in settler.alarms().items() - before.items():
             alarms.set(at, dynamic_timer_tag=name)
 
     @on_timer(ALARMS)
     def note(self, at: Any = _AT, state: Any = _BOOKS, settle: Any = _SETTLE) -> None:
-        settler = Settler(self._feed, state.read())
+        settler = Settler(self._event_stream, state.read())
         settler.reach(at.micros // 1_000_000)
-        state.write(settler.books)
+        state.write(settler.state)
         settle.set(at)
 
     @on_timer(SETTLE)
     def settle(self, state: Any = _BOOKS, alarms: Any = _ALARMS) -> Iterator[Any]:
-        settler = Settler(self._feed, state.read())
+        settler = Settler(self._event_stream, state.read())
         yield from _tagged(settler.settle())
-        state.write(settler.books)
+        state.write(settler.state)
         for name, at in settler.alarms().items():
             alarms.set(at, dynamic_timer_tag=name)
 
@@ -84,12 +84,12 @@ class WatchForDrainFn(beam.DoFn):
 class SettleAllFn(beam.DoFn):
     """Settles all the panes of a bounded input at once."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, event_stream: EventStream) -> None:
         super().__init__()
-        self._feed = feed
+        self._event_stream = event_stream
 
     def process(self, element: tuple[int, Iterable[Batch]]) -> Iterator[Any]:
-        settler = Settler(self._feed)
+        settler = Settler(self._event_stream)
         for pane in element[1]:
             yield from _tagged(settler.take(pane))
         settler.reach(END)

@@ -11,11 +11,11 @@ from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 from tidegate.clock import Clock, iso
 from tidegate.config.site import Site
 from tidegate.errors import Fenced
-from tidegate.events import staging
-from tidegate.events.records import Late, Rejected
 from tidegate.rules.readings import Reading
+from tidegate.steps.events import staging
+from tidegate.steps.events.records import Late, Rejected
 from tidegate.store import StreamRecord, notices, open_store
-from tidegate.store.notices import Kind, Notice
+from tidegate.store.notices import Notice, NoticeKind
 from tidegate.transforms import counters
 from tidegate.transforms.coders import JsonCoder
 
@@ -70,7 +70,7 @@ class RecordLeftOutFn(_StoreFn):
         self._notices: dict[str, Notice] = {}
 
     def process(self, element: tuple[str, tuple[str, int]], state: Any = _TALLIES) -> None:
-        kind: Kind = "late" if element[0] == "late" else "rejected"
+        kind: NoticeKind = "late" if element[0] == "late" else "rejected"
         detail, rows = element[1]
         book = state.read() or {"launch": self._launch, "made": 0, "recent": {}}
         recent = book["recent"]

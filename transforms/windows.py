@@ -5,24 +5,19 @@ pane is then the first read, and late panes are the retries until the window exp
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms import trigger, window
 
+from tidegate.config.events import event_stream
 from tidegate.errors import ConfigError
-from tidegate.events import intake
-from tidegate.events.records import Feed
-from tidegate.events.settings import event_stream
-from tidegate.rules.durations import DAY, HOUR
 from tidegate.rules.grid import Grid
 from tidegate.rules.policy import Policy
 from tidegate.rules.readings import Reading
+from tidegate.steps.events import intake
+from tidegate.steps.events.records import EventStream
 from tidegate.transforms.events import window_events
-
-# Local days and hours stretch with a clock change; two hours is the largest in use.
-_CLOCK_CHANGE = 2 * HOUR
 
 
 class CalendarWindows(window.NonMergingWindowFn):
@@ -48,16 +43,14 @@ class CalendarWindows(window.NonMergingWindowFn):
 
 def window_fn(policy: Policy) -> window.WindowFn:
     """Return windows that end at the policy's due times."""
-    phase = _fixed_phase(policy.grid)
-    if phase is None:
+    if (fixed := policy.grid.fixed_steps()) is None:
         return CalendarWindows(policy.grid, policy.delay)
-    return window.FixedWindows(policy.grid.interval, offset=phase + policy.delay)
+    return window.FixedWindows(fixed[0], offset=fixed[1] + policy.delay)
 
 
 def allowed_lateness(policy: Policy) -> int:
     """Return how long a window stays open past its due time: never less than until give-up."""
-    slack = _CLOCK_CHANGE if _fixed_phase(policy.grid) is None else 0
-    return (policy.backfill_policy + 1) * policy.grid.interval + slack
+    return policy.grid.longest(policy.backfill_policy + 1)
 
 
 class WindowByPolicy(beam.PTransform):
@@ -74,12 +67,12 @@ class WindowByPolicy(beam.PTransform):
     Tidegate's own pipelines pass a `Policy` and polled readings, and get the newest of each pane.
     """
 
-    def __init__(self, policy: Policy | Feed | None = None, /, **settings: Any) -> None:
+    def __init__(self, policy: Policy | EventStream | None = None, /, **settings: Any) -> None:
         super().__init__()
         if policy is None:
-            policy = Feed(event_stream(settings, "WindowByPolicy"))
+            policy = EventStream(event_stream(settings, "WindowByPolicy"))
             intake.check(policy.stream)
-        elif settings or not isinstance(policy, Policy | Feed):
+        elif settings or not isinstance(policy, Policy | EventStream):
             raise ConfigError('WindowByPolicy: give keywords only, such as interval="1h".')
         self._policy = policy
 
@@ -121,12 +114,3 @@ def _by_bucket(reading: Reading) -> tuple[str, Reading]:
 def _newest(pane: tuple[str, Iterable[Reading]]) -> Iterator[Reading]:
     if readings := list(pane[1]):
         yield max(readings, key=lambda reading: (reading.epoch, reading.attempt, reading.cursor))
-
-
-@cache
-def _fixed_phase(grid: Grid) -> int | None:
-    """Return where the snaps fall within the interval, if that is the same from 1970 to 2050."""
-    offsets = {grid.offset(month * 30 * DAY) for month in range(80 * 12)}
-    phases = {(grid.anchor - offset) % grid.interval for offset in offsets}
-    even = len(offsets) == 1 or (grid.interval <= HOUR and len(phases) == 1)
-    return phases.pop() if even else None

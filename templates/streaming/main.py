@@ -2,7 +2,7 @@
 
 import sys
 
-from tidegate.pipelines.launch import template_main
+from tidegate.cli.launch import template_main
 
 if __name__ == "__main__":
     sys.exit(template_main(streaming=True))

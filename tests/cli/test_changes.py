@@ -4,8 +4,8 @@ import pytest
 
 from tidegate.client.project import Project
 from tidegate.clock import parse_instant
+from tidegate.steps import live
 from tidegate.store import jobs, registry
-from tidegate.work import live
 
 DAY = "2024-03-01T"
 HISTORY = {"history_start": f"{DAY}03:00:00", "backfill_policy": 3}

@@ -9,6 +9,7 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 from tidegate.cli.options import Format
 from tidegate.cli.output import show_rows
@@ -120,6 +121,21 @@ def test_a_store_that_is_not_one_gets_a_clear_error(project):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status"]])
 def test_quick_commands_load_nothing_heavy(collected, arguments):
+    server = {"host": "127.0.0.1", "user": "u", "password": "p"}
+    connections = [
+        {"type": "bigquery"},
+        {"type": "databricks", "host": "127.0.0.1", "http_path": "/", "token": "t"},
+        {"type": "duckdb", "path": "db.duckdb"},
+        {"type": "postgres", "url": "postgresql://127.0.0.1/db"},
+        {"type": "pubsub"},
+        {"type": "redshift", "database": "db", **server},
+        {"type": "snowflake", "account": "a", **server},
+    ]
+    sinks = [{"type": kind, "url": "http://127.0.0.1/"} for kind in ("prometheus", "webhook")]
+    sinks += [{"type": "parquet", "path": "out"}, {"type": "bigquery", "table": "p.d.t"}]
+    file = yaml.safe_load(collected.config.read_text())
+    named = {**file.get("connections", {}), **{each["type"]: each for each in connections}}
+    collected.configure(file["streams"], connections=named, sinks=sinks)
     script = (
         f"import sys; from tidegate.cli import run_command; assert run_command({arguments}) == 0; "
         "sys.exit(str({'apache_beam', 'duckdb', 'pyarrow', 'numpy'} & set(sys.modules) or ''))"

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pytest
 
 from tidegate.clock import iso
-from tidegate.events import totals
-from tidegate.events.intake import Intake
-from tidegate.events.records import Batch, Rejected
-from tidegate.events.settings import event_stream
+from tidegate.config.events import event_stream
+from tidegate.metrics.partials import Partials
+from tidegate.steps.events.intake import Intake
+from tidegate.steps.events.records import Batch, Rejected
 
 NAN, INF = float("nan"), float("inf")
 
@@ -34,7 +34,8 @@ def take(events, size=None, **settings):
 def measure(events, size=None, **settings):
     stream, batches, rejected = take(events, size, **settings)
     assert rejected == []
-    return totals.finish(totals.merge([batch.totals for batch in batches], stream), stream, 0)
+    partials = Partials(stream.parsed_metrics, stream.max_series)
+    return partials.finish(partials.merge([batch.totals for batch in batches]), 0)
 
 
 METRICS = {

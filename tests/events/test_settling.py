@@ -1,4 +1,4 @@
-"""The settler's books, under orders of delivery that no local runner makes."""
+"""The settler's state, under orders of delivery that no local runner makes."""
 
 import random
 from collections import Counter
@@ -8,10 +8,10 @@ import pytest
 
 from tests.events import model
 from tidegate.clock import Clock
-from tidegate.events.records import Batch, Feed, Late
-from tidegate.events.settings import event_stream
-from tidegate.events.settling import END, MOST_GAPS, Settler
+from tidegate.config.events import event_stream
 from tidegate.rules.settle import State
+from tidegate.steps.events.records import Batch, EventStream, Late
+from tidegate.steps.events.settling import END, MOST_GAPS, Settler
 from tidegate.transforms.coders import BooksCoder
 
 
@@ -20,18 +20,18 @@ def pane(snap, rows):
 
 
 class Driver:
-    """Keeps the books encoded, and rings their alarms strictly in order, as some runners do."""
+    """Keeps the state encoded, and rings their alarms strictly in order, as some runners do."""
 
     def __init__(self, settings, cursor=None, clock=None):
         stream_id = None if cursor is None else 1
-        self.feed = Feed(event_stream(settings, "test"), Clock(clock), stream_id, cursor)
+        self.feed = EventStream(event_stream(settings, "test"), Clock(clock), stream_id, cursor)
         self.state, self.readings, self.late, self.rings = None, [], [], 0
 
     def do(self, action):
         settler = Settler(self.feed, self.state and BooksCoder().decode(self.state))
         for output in action(settler) or ():
             (self.late if isinstance(output, Late) else self.readings).append(output)
-        self.state = BooksCoder().encode(settler.books)
+        self.state = BooksCoder().encode(settler.state)
         return settler
 
     def take(self, *batches):
@@ -86,8 +86,8 @@ def test_every_row_is_collected_or_late_however_panes_and_receipts_cross(cursor)
         assert sum(each.rows for each in [*driver.readings, *driver.late]) == sent, seed
         closed = sorted(r.snap for r in driver.readings if r.state is not State.WAITING)
         assert closed == list(range(min(closed, default=0), 781 * bool(closed), 60)), seed
-        books = BooksCoder().decode(driver.state)
-        assert (books.open, books.collected, books.owed) == ({}, set(), {}), seed
+        state = BooksCoder().decode(driver.state)
+        assert (state.open, state.collected, state.owed) == ({}, set(), {}), seed
 
 
 def test_events_are_not_kept_in_state_once_the_stream_is_under_way():
@@ -125,7 +125,7 @@ def test_a_drain_whose_timers_come_strictly_in_order_is_stopped_by_the_clock():
 def test_once_told_of_a_drain_it_settles_no_backlog_and_parks_at_the_end():
     driver = Driver({"interval": "1m"}, cursor=60)
     driver.take(Batch(600, 2))
-    driver.do(lambda settler: setattr(settler.books, "draining", True))
+    driver.do(lambda settler: setattr(settler.state, "draining", True))
     driver.take(pane(600, 2))
     driver.do(lambda settler: settler.reach(700) or settler.settle())
     assert driver.readings == []
@@ -138,6 +138,6 @@ def test_a_watermark_just_ahead_of_the_clock_only_puts_the_bucket_off():
     driver.take(Batch(60, 1), pane(60, 1))
     driver.watermark(60)
     assert driver.readings == []
-    driver.feed = Feed(driver.feed.stream, Clock(65), 1, 60)
+    driver.feed = EventStream(driver.feed.stream, Clock(65), 1, 60)
     driver.watermark(65)
     assert driver.ledger() == {0: ("held", 1)}

@@ -11,14 +11,16 @@ from tests.events.support import enrol, pushed
 from tests.transforms.rig import Script, at, run
 from tidegate import ConfigError
 from tidegate.clock import Clock
-from tidegate.events import staging
-from tidegate.events.intake import Intake
-from tidegate.events.records import Batch, Feed
-from tidegate.events.settings import event_stream
-from tidegate.events.settling import reading_of
+from tidegate.config.events import event_stream
 from tidegate.pipelines.events import StoreEvents, add_event_stream
+from tidegate.rules.lanes import Lane
 from tidegate.rules.settle import State
-from tidegate.store import Lane, notices, open_store, publishing, streams
+from tidegate.rules.spans import END
+from tidegate.steps.events import staging
+from tidegate.steps.events.intake import Intake
+from tidegate.steps.events.records import Batch, EventStream
+from tidegate.steps.events.settling import reading_of
+from tidegate.store import notices, open_store, publishing, streams
 from tidegate.transforms.settling import SettleFn, WatchForDrainFn
 from tidegate.transforms.staging import RecordLeftOutFn, StageEventsFn
 
@@ -122,7 +124,7 @@ def test_a_drain_is_announced_from_ahead_of_the_windows_and_stops_the_settling()
     (announced,) = run(script, beam.ParDo(WatchForDrainFn())).outputs["out"]
     assert announced.watermark == "end"
 
-    feed = Feed(event_stream({"interval": "1h"}, "test"), Clock(), 1, at("11:00"))
+    feed = EventStream(event_stream({"interval": "1h"}, "test"), Clock(), 1, at("11:00"))
     script = Script().add(("10:00", (0, Batch(0, 0)))).watermark("11:00")
     script.add(("11:00", (0, announced.element))).watermark("18:00")
     ran = run(script, beam.ParDo(SettleFn(feed)))
@@ -142,9 +144,9 @@ class Job:
         stamps = [at("10:30") * 10**6] * len(events)
         batches = Intake(stream, None, keep_events=False).take(events, stamps)
         pane = next((batch.totals for batch in batches), None)
-        reading = reading_of(Feed(stream, stream_id=self.record.id), snap, snap, state, pane)
+        reading = reading_of(EventStream(stream, stream_id=self.record.id), snap, snap, state, pane)
         staged = staging.stage(self.store, self.record, reading, self.name, snap)
-        publishing.publish(self.store, self.record.id, Lane.LIVE, publishing.END, snap)
+        publishing.publish(self.store, self.record.id, Lane.LIVE, END, snap)
         return staged
 
 
@@ -179,7 +181,9 @@ def test_a_stream_that_was_dropped_does_not_stop_the_job(project, caplog):
     pushed(project)
     job = Job(project, "job")
     streams.drop(job.store, job.record.id)
-    reading = reading_of(Feed(job.record.config, stream_id=1), at("11:00"), 0, State.GAP, None)
+    reading = reading_of(
+        EventStream(job.record.config, stream_id=1), at("11:00"), 0, State.GAP, None
+    )
     ran = run([("1", reading)], beam.ParDo(StageEventsFn(job.site, Clock(), job.record, "job")))
     assert ran["out"] == []
     assert "Relaunch this job" in caplog.text

@@ -7,19 +7,10 @@ import pyarrow as pa
 
 from tidegate.clock import parse_instant
 from tidegate.config.file import parse_config
-from tidegate.late.audit import audit
-from tidegate.store import (
-    Lane,
-    jobs,
-    leases,
-    ledger,
-    open_store,
-    points,
-    publishing,
-    registry,
-    streams,
-)
-from tidegate.work import followup, history, live
+from tidegate.rules.lanes import Lane
+from tidegate.rules.spans import END
+from tidegate.steps import followup, history, live
+from tidegate.store import jobs, leases, ledger, open_store, points, publishing, registry, streams
 
 COLUMNS = "ts TIMESTAMP, arrived TIMESTAMP, shop TEXT, amount DOUBLE"
 
@@ -85,7 +76,7 @@ class Rig:
             history.conclude(store, job, chunk.hi, None)
         reader.close()
         if chunks is None:
-            history.conclude(store, job, publishing.END, None)
+            history.conclude(store, job, END, None)
         else:
             leases.release(store, lease)
         assert self.follow(now) == []
@@ -97,7 +88,7 @@ class Rig:
         work = live.standing(self.store, record.id).has_work(now)
         while work:
             poll = live.poll(self.site, self.store, record.id, now)
-            publishing.publish(self.store, record.id, Lane.LIVE, publishing.END, now)
+            publishing.publish(self.store, record.id, Lane.LIVE, END, now)
             work = not poll.failed and live.standing(self.store, record.id).is_behind(now)
         return self.follow(now)
 
@@ -107,7 +98,7 @@ class Rig:
         return followup.follow_up(self.site, self.store, ids, at(now), rechecks=True).errors
 
     def audit(self, now, **options):
-        return audit(self.site, self.store, self.record, at(now), **options)
+        return followup.audit_and_follow_up(self.site, self.store, self.record, at(now), **options)
 
     def points(self, *columns):
         table = points.read(self.store, self.record)

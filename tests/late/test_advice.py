@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.late.rig import Rig, at
+from tidegate.client.wording import percent
 from tidegate.errors import ConfigError, TidegateError
-from tidegate.late.advice import advise
-from tidegate.late.replay import replay
-from tidegate.late.wording import percent
+from tidegate.steps.late.advice import advise
+from tidegate.steps.late.replay import replay
 from tidegate.store import open_store
 
 START = datetime(2024, 3, 1)

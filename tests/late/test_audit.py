@@ -6,8 +6,8 @@ import pytest
 
 from tests.late.rig import Rig, at
 from tidegate.errors import ConfigError, SourceError
-from tidegate.late.revisions import revisions
 from tidegate.sources.sql.source import TableSource
+from tidegate.steps.late.revisions import revisions
 from tidegate.store import log, registry
 
 NOON = "2024-03-01T12:00"

@@ -3,9 +3,9 @@ from datetime import datetime
 import pytest
 
 from tests.late.rig import Rig, at
-from tidegate.late import recheck
 from tidegate.sources.sql.source import TableSource
-from tidegate.store import sightings
+from tidegate.steps.late import recheck
+from tidegate.store import arrival_samples
 
 TEN = datetime(2024, 3, 1, 10, 30)
 
@@ -48,7 +48,7 @@ def test_a_recheck_records_late_rows_at_that_age_and_repairs_nothing(tmp_path):
     assert rig.entries()[0].late_rows == 0
     rig.tick(clock("11:30"))
     assert (rig.values(), rig.entries()[0].late_rows) == ([1], 1)
-    seen = [(s.rows, s.first_at) for s in sightings.everything(rig.store, rig.record.id)]
+    seen = [(s.rows, s.first_at) for s in arrival_samples.everything(rig.store, rig.record.id)]
     assert seen == [(1, at(clock("11:00"))), (2, at(clock("11:30")))]
 
 

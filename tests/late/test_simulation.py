@@ -7,10 +7,10 @@ import pytest
 
 from tests.late.rig import Rig, at
 from tidegate.clock import utc
-from tidegate.late.evidence import gather
-from tidegate.late.replay import replay
-from tidegate.late.simulation import simulate
-from tidegate.work import live
+from tidegate.steps import live
+from tidegate.steps.late.evidence import gather
+from tidegate.steps.late.replay import replay
+from tidegate.steps.late.simulation import simulate
 
 START = datetime(2024, 3, 1)
 HOURS = 5

@@ -14,10 +14,10 @@ from tidegate.config.file import parse_config
 from tidegate.pipelines import graphs
 from tidegate.pipelines.options import read_options
 from tidegate.pipelines.submission import submit
+from tidegate.steps.history import Job
 from tidegate.store import registry
 from tidegate.store.database import empty_store
 from tidegate.store.leases import Lease
-from tidegate.work.history import Job
 
 HOUR, DAY = 3600, 86400
 EVENTS = {"connection": "bus", "subscription": "orders", "interval": "1m"}

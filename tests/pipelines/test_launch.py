@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from tests.pipelines.support import NOW
-from tidegate.pipelines.launch import main
+from tidegate.cli.launch import main
 
 STREAM = {"path": "rows.csv", "timestamp": "ts", "interval": "1h", "history_start": "2024-03-01"}
 

@@ -16,9 +16,9 @@ from tidegate.client.enrol import enrol
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.pipelines import graphs
+from tidegate.steps import history, live
 from tidegate.store import jobs
 from tidegate.transforms import chunks, poll
-from tidegate.work import history, live
 
 CREATED, LATER = "2024-03-01T08:30:00Z", "2024-03-01T12:30:00Z"
 HOURS_WITH_ROWS = [0, 1, 3, 4, 5, 6, 7, 9, 11]

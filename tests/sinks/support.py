@@ -7,14 +7,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import cramjam
 import pyarrow as pa
 
-from tidegate import frames, sinks
+from tidegate import frames
 from tidegate.clock import parse_instant
 from tidegate.config.file import parse_config, parse_stream
 from tidegate.rules import settle
-from tidegate.sinks.remote_write import write_request
+from tidegate.rules.lanes import Lane
+from tidegate.rules.spans import END
+from tidegate.sinks.prometheus.remote_write import write_request
+from tidegate.steps.delivery import sending, targets
 from tidegate.store import (
     JobState,
-    Lane,
     jobs,
     ledger,
     log,
@@ -83,7 +85,7 @@ class Rig:
         record = self.record(name)
         self.now = hour(max(data) + 1 if at is None else at)
         staging.stage_live(self.store, record, *self._read(record, data), self.now)
-        publishing.publish(self.store, record.id, Lane.LIVE, publishing.END, self.now)
+        publishing.publish(self.store, record.id, Lane.LIVE, END, self.now)
 
     def history(self, data, name="orders", then=JobState.COMPLETE):
         """Run the stream's job over these buckets, and leave it in that state."""
@@ -91,7 +93,7 @@ class Rig:
         lease = jobs.claim(self.store, record.id, 4)
         read = self._read(record, data, settle.judge_history)
         staging.stage_chunk(self.store, record.id, lease, *read, self.now)
-        publishing.publish(self.store, record.id, Lane.HISTORY, publishing.END, self.now)
+        publishing.publish(self.store, record.id, Lane.HISTORY, END, self.now)
         jobs.finish(self.store, record.id, lease, then)
 
     def repair(self, data, name="orders"):
@@ -102,7 +104,7 @@ class Rig:
         streams.drop(self.store, self.record(name).id)
 
     def deliver(self):
-        return sinks.deliver_all(self.site, self.store, self._records(), self.now)
+        return sending.deliver_all(self.site, self.store, self._records(), self.now)
 
     def deliver_cleanly(self):
         """Return how much was written."""
@@ -113,10 +115,10 @@ class Rig:
         return sum(outcome.written for outcome in outcomes)
 
     def behind(self):
-        return sinks.behind(self.site, self.store, self._records(), self.now)
+        return targets.behind(self.site, self.store, self._records(), self.now)
 
     def errors(self, name="orders"):
-        names = sinks.cursor_names(self.site, name)
+        names = targets.cursor_names(self.site, name)
         return [log.cursor(self.store, self.record(name).id, cursor).error for cursor in names]
 
     def notices(self, name="orders"):

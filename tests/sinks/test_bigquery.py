@@ -3,11 +3,11 @@ import pytest
 
 from tests.sinks.support import Killed, Rig, in_order, kill_after
 from tests.support.servers import free_port
-from tidegate import detect
-from tidegate.sinks import bigquery_merge
-from tidegate.sinks.bigquery import BigQuerySink
-from tidegate.sinks.bigquery_merge import Merge, slices
-from tidegate.store import points
+from tidegate.frames import INSTANT, POINTS
+from tidegate.sinks.bigquery import merge
+from tidegate.sinks.bigquery.merge import Merge, slices
+from tidegate.sinks.bigquery.sink import BigQuerySink
+from tidegate.steps import scoring
 
 DAY = 86_400
 
@@ -41,7 +41,7 @@ def test_the_table_follows_points_bands_repairs_and_a_recreated_stream(rig, bigq
     assert (partitioning.type_, partitioning.field) == ("DAY", "start")
 
     rig.repair({1: {"a": 10}})
-    detect.score(rig.store, record, rig.now)
+    scoring.score(rig.store, record, rig.now)
     rig.deliver_cleanly()
     assert (found := rows(bigquery)) == rig.points()
     assert [(r["value"], r["revision"], r["anomaly"]) for r in found[4:5]] == [(10, 2, True)]
@@ -62,7 +62,7 @@ def test_many_streams_share_one_statement_and_no_load_job(rig, bigquery, merges)
 
 
 def test_a_bucket_too_large_for_a_statement_survives_a_kill(rig, bigquery, merges, monkeypatch):
-    monkeypatch.setattr(bigquery_merge, "MOST_BYTES", 350)
+    monkeypatch.setattr(merge, "MOST_BYTES", 350)
     rig.live({0: dict.fromkeys("aBcdé長😀", 1), 1: {"a": 2}})
     with monkeypatch.context() as patch, pytest.raises(Killed):
         kill_after(patch, BigQuerySink, "_run", calls=3)
@@ -107,10 +107,10 @@ def test_a_server_that_is_down_is_an_error_and_not_a_hang(tmp_path, monkeypatch)
 
 def test_decades_are_cut_to_fit_the_limit_on_partitions():
     days = [0, 1, 5000, 11_999]
-    starts = pa.array([day * DAY * 10**6 for day in days], points.INSTANT)
+    starts = pa.array([day * DAY * 10**6 for day in days], INSTANT)
     table = pa.Table.from_pylist(
         [{"metric": "m", "dimensions": "{}", "start": at, "end": at} for at in starts.to_pylist()],
-        points.SCHEMA,
+        POINTS,
     )
     parts = list(slices("s", 0, 12_000 * DAY, table))
     assert [part.hi for part in parts[:-1]] == [part.lo for part in parts[1:]]

@@ -7,9 +7,11 @@ import pytest
 from sqlalchemy import Engine, event
 
 from tests.sinks.support import Rig
-from tidegate import objects, sinks
+from tidegate import objects
 from tidegate.errors import ConfigError
-from tidegate.sinks import Outcome, base, delivery
+from tidegate.sinks import base
+from tidegate.steps.delivery import outbox, sending, targets
+from tidegate.steps.delivery.sending import Delivery
 from tidegate.store import blocks, leases
 
 OUT = {"type": "parquet", "path": "out"}
@@ -25,16 +27,16 @@ def test_a_broken_sink_stops_no_other_and_catches_up_when_mended(tmp_path):
     rig.live({0: 1, 1: 2})
     broken, working = rig.deliver()
     assert "Not a directory" in broken.error
-    assert working == Outcome("orders", "parquet:out", written=2)
+    assert working == Delivery("orders", "parquet:out", written=2)
     assert (rig.errors(), rig.behind()) == ([broken.error, None], {"orders"})
 
     (tmp_path / "blocked").unlink()
-    assert rig.deliver() == [Outcome("orders", "parquet:blocked/out", written=2)]
+    assert rig.deliver() == [Delivery("orders", "parquet:blocked/out", written=2)]
     assert (rig.errors(), rig.behind(), rig.deliver()) == ([None, None], set(), [])
 
 
 def test_a_sink_added_later_gets_all_that_is_stored_of_its_streams(tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_CHANGES_A_PAGE", 2)
+    monkeypatch.setattr(outbox, "_CHANGES_A_PAGE", 2)
     monkeypatch.setattr(base, "_POINTS_A_PIECE", 2)
     monkeypatch.setattr(blocks, "_SMALL", 1)
     rig = Rig(tmp_path)
@@ -72,7 +74,7 @@ def test_a_stream_dropped_in_mid_delivery_is_no_error(tmp_path, monkeypatch):
 
 
 def test_a_sink_that_hangs_times_out_once_for_all_streams(tmp_path, receiver, monkeypatch):
-    monkeypatch.setattr(delivery, "PATIENCE", 0.9)
+    monkeypatch.setattr(sending, "PATIENCE", 0.9)
     rig = Rig(tmp_path, {"type": "prometheus", "url": receiver.url, "timeout": "1s"})
     release = threading.Event()
     receiver.answer = lambda body: release.wait(10) and 500
@@ -121,7 +123,7 @@ def test_no_secret_reaches_an_outcome_or_the_store(reachable, tmp_path, receiver
 @pytest.mark.parametrize("rest", ["me:hush@host/w", "host/w?k=hush", "host/w?me=a@b&k=hush"])
 def test_a_sinks_own_name_holds_no_credential(rest, tmp_path):
     rig = Rig(tmp_path, {"type": "prometheus", "url": f"https://{rest}"})
-    (name,) = sinks.cursor_names(rig.site)
+    (name,) = targets.cursor_names(rig.site)
     assert name.startswith("sink/prometheus:") and "hush" not in name
 
 
@@ -145,7 +147,7 @@ def test_asking_what_is_behind_costs_the_same_for_any_number_of_streams(tmp_path
 
 def test_importing_the_package_loads_no_client():
     heavy = "{'requests', 'pyarrow', 'cramjam', 'google.protobuf'}"
-    code = f"import sys, tidegate.sinks; print({heavy} & set(sys.modules))"
+    code = f"import sys, tidegate.steps.delivery.sending; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -181,4 +183,4 @@ def test_wrong_settings_get_a_line_that_names_the_cause(case, tmp_path):
     settings, message = WRONG[case]
     with pytest.raises(ConfigError, match=message):
         rig = Rig(tmp_path, *settings, connections={"duck": {"type": "duckdb", "path": "x"}})
-        sinks.check_sinks(rig.site, ["orders"])
+        targets.check_sinks(rig.site, ["orders"])

@@ -6,8 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.sinks.support import Killed, Rig, in_order, kill_after
-from tidegate import detect, objects
-from tidegate.sinks import parquet
+from tidegate import objects
+from tidegate.sinks.parquet import sink as parquet
+from tidegate.steps import scoring
 from tidegate.store import JobState
 
 OUT = {"type": "parquet", "path": "out/"}
@@ -100,7 +101,7 @@ def test_bands_reach_points_that_were_written_without_them(rig, out):
     record = rig.add(detect={"max": 5})
     rig.live({0: 1, 1: 9})
     rig.deliver_cleanly()
-    detect.score(rig.store, record, rig.now)
+    scoring.score(rig.store, record, rig.now)
     rig.deliver_cleanly()
     assert [(row["upper"], row["anomaly"]) for row in rows(out)] == [(5, False), (5, True)]
 

@@ -5,10 +5,11 @@ import pytest
 import requests
 
 from tests.sinks.support import HOUR, ZERO, Killed, Rig, decode, hour, kill_after
-from tidegate.config.sinks import PrometheusSinkConfig
-from tidegate.sinks import prometheus
+from tidegate.metrics import Metric
 from tidegate.sinks.http import Endpoint
-from tidegate.sinks.remote_write import labels_of
+from tidegate.sinks.prometheus import PrometheusSinkConfig
+from tidegate.sinks.prometheus import sink as prometheus
+from tidegate.sinks.prometheus.remote_write import labels_of
 from tidegate.store import JobState
 
 FOUR_HOURS_BACK = "2024-02-29T20:00"
@@ -123,7 +124,7 @@ def test_different_series_never_share_labels():
     names = ["a b", "a_b", "a-b", "stream", "column", "env", "__name__", "1st", "größe", "長"]
     series = [{name: "x"} for name in names]
     series += [{"a": value} for value in (None, "", "null", '"', '""', '""""')]
-    found = {labels_of(config, "s", "row_count", json.dumps(each)) for each in series}
+    found = {labels_of(config, "s", Metric.parse("row_count"), json.dumps(each)) for each in series}
     assert len(found) == len(series)
     for labels in found:
         assert {("stream", "s"), ("env", "x"), ("__name__", "tidegate_row_count")} <= set(labels)

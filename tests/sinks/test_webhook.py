@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.sinks.support import Killed, Rig, kill_after
-from tidegate import detect
 from tidegate.sinks.http import Endpoint
+from tidegate.steps import scoring
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def rig(tmp_path, hook):
 
 
 def score_and_deliver(rig):
-    detect.score(rig.store, rig.record(), rig.now)
+    scoring.score(rig.store, rig.record(), rig.now)
     return rig.deliver_cleanly()
 
 

@@ -25,7 +25,8 @@ from tests.sources.sql.engines import (
 )
 from tidegate import frames
 from tidegate.errors import ConfigError, SourceError
-from tidegate.rules.metrics import FUNCTIONS, Metric
+from tidegate.metrics import Metric
+from tidegate.metrics.formulas import FORMULAS
 
 engine = engine_fixture("files", *WAREHOUSES)
 
@@ -93,7 +94,7 @@ def test_every_metric(engine):
     engine.load("everything", kinds, rows)
     metrics = [
         Metric.parse(f"{function}({column})")
-        for function in FUNCTIONS[1:]
+        for function in list(FORMULAS)[1:]
         for column in {
             "unique": "idt",
             "null": "idft",
@@ -102,7 +103,7 @@ def test_every_metric(engine):
             "max": "t" if function.endswith("length") else "idf",
         }.get(function.partition("_")[0], "idf")
     ]
-    names = ["row_count", *(metric.text for metric in metrics)]
+    names = ["row_count", *(metric.name for metric in metrics)]
     source = engine.source("everything", dimensions=["g"], metrics=names)
 
     result = source.read(buckets_of(source, "2024-02-29", "2024-03-04"), LATER)
@@ -113,7 +114,7 @@ def test_every_metric(engine):
         groups[snap, row[1]].append(dict(zip(kinds, row, strict=True)))
         nonfinite[snap] += row[4] is not None and not isfinite(row[4])
     expected = {(*key, "row_count"): len(group) for key, group in groups.items()} | {
-        (*key, metric.text): expected_value(metric.function, [row[metric.column] for row in group])
+        (*key, metric.name): expected_value(metric.function, [row[metric.column] for row in group])
         for key, group in groups.items()
         for metric in metrics
     }

@@ -1,6 +1,6 @@
 """Writes the fixture for the current store format: `python -m tests.store.fixture`.
 
-Run it once for each new format. An existing fixture stands for users' stores, and is never redone.
+Run it when a format is released. An old fixture stands for users' stores, and is never redone.
 """
 
 import json

@@ -9,7 +9,9 @@ import pytest
 from sqlalchemy import text
 
 from tests.store.fixture import FIXTURES, NOW, STREAM, write_rows
-from tidegate.store import migrations, schema
+from tidegate.store import database, migrations, schema
+
+RELEASED = [1]
 
 
 def restore(project, version):
@@ -23,7 +25,7 @@ def query(path, statement):
         return db.execute(statement).fetchall()
 
 
-@pytest.mark.parametrize("version", range(1, migrations.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", RELEASED)
 def test_a_released_store_opens_whole_and_goes_on(project, version):
     path = restore(project, version)
     listings = json.loads((FIXTURES / f"format-{version}/listings.json").read_text())
@@ -48,7 +50,9 @@ def test_a_newer_store_is_refused(project):
 
 def test_a_migration_happens_whole_or_not_at_all(project, monkeypatch):
     version = migrations.FORMAT_VERSION
-    path = restore(project, version)
+    path = restore(project, RELEASED[-1])
+    project.run("status")
+    monkeypatch.setattr(database, "_cache", {})
     statements = ["ALTER TABLE tidegate_jobs ADD COLUMN extra TEXT", "SELECT nonsense"]
     monkeypatch.setattr(migrations, "FORMAT_VERSION", version + 1)
     monkeypatch.setitem(

@@ -14,8 +14,10 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.clock import iso
 from tidegate.errors import ConfigError
-from tidegate.store import JobState, Lane, jobs, leases, ledger, points, publishing, streams
-from tidegate.work import history, live
+from tidegate.rules.lanes import Lane
+from tidegate.rules.spans import END
+from tidegate.steps import history, live
+from tidegate.store import JobState, jobs, leases, ledger, points, publishing, streams
 
 HOUR = 3600
 # New York's clocks go back two hours later.
@@ -106,7 +108,7 @@ class Walk:
         elif done < len(job.chunks):
             history.conclude(self.store, job, job.chunks[done].lo, "The source failed.")
         else:
-            history.conclude(self.store, job, publishing.END, None)
+            history.conclude(self.store, job, END, None)
 
     def fail(self):
         self.backfill("fail")
@@ -118,7 +120,7 @@ class Walk:
         record = self.enrolled()
         for _ in range(100):
             assert not live.poll(self.project.site, self.store, record.id, self.now).failed
-            publishing.publish(self.store, record.id, Lane.LIVE, publishing.END, self.now)
+            publishing.publish(self.store, record.id, Lane.LIVE, END, self.now)
             after = live.standing(self.store, record.id)
             if not after.is_behind(self.now):
                 assert after.next_poll > self.now, "a collector would spin"

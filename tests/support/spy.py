@@ -28,12 +28,12 @@ class Spy:
 
 @pytest.fixture
 def spy(monkeypatch):
-    from tidegate.work import reads
+    from tidegate.steps import sourcing
 
-    watcher, open_source = Spy(), reads.open_source
+    watcher, open_source = Spy(), sourcing.open_source
 
-    def watched(site, stream, notes):
-        source = open_source(site, stream, notes)
+    def watched(site, stream, state):
+        source = open_source(site, stream, state)
         read = source.read
 
         def spying(buckets, now):
@@ -44,5 +44,5 @@ def spy(monkeypatch):
         source.read = spying
         return source
 
-    monkeypatch.setattr(reads, "open_source", watched)
+    monkeypatch.setattr(sourcing, "open_source", watched)
     return watcher

@@ -6,7 +6,7 @@ import yaml
 
 from tests.pipelines import installs
 from tests.pipelines.support import NOW, Submitted
-from tidegate.pipelines import launch
+from tidegate.cli import launch
 
 TEMPLATES = installs.ROOT / "templates"
 DOCKERFILE = (TEMPLATES / "Dockerfile").read_text()

@@ -11,12 +11,12 @@ from apache_beam.testing.util import assert_that, equal_to
 from tidegate.client.enrol import requeue
 from tidegate.client.project import Project
 from tidegate.rules.spans import Span
+from tidegate.steps.history import Job, load_job
 from tidegate.store import jobs, log
 from tidegate.store.leases import Lease
 from tidegate.transforms.chunks import ChunkRestrictions, EnumerateChunksFn, ReadChunkFn
 from tidegate.transforms.order import EnforceOrder
 from tidegate.transforms.publish import PublishHistoryFn
-from tidegate.work.history import Job, load_job
 
 
 def job_of(stream_id, chunks, parallel=False):

@@ -19,7 +19,9 @@ from tests.transforms.rig import Script, at, hhmm, run
 from tidegate.clock import Clock, iso
 from tidegate.errors import SourceError
 from tidegate.pipelines import graphs
-from tidegate.store import Lane, notices, open_store, publishing, schema, streams
+from tidegate.rules.lanes import Lane
+from tidegate.rules.spans import END
+from tidegate.store import notices, open_store, publishing, schema, streams
 from tidegate.transforms import WindowByPolicy
 from tidegate.transforms.poll import SHARDS, PollForEverFn, RoundRestrictions, branch_of
 
@@ -83,7 +85,7 @@ class Runner:
         self.watermark = estimator.current_watermark()
         for stream_id in {int(element.value.stream) for element in elements}:
             self.cursors.setdefault(stream_id, streams.get(self.store, stream_id).live_cursor)
-            publishing.publish(self.store, stream_id, Lane.LIVE, publishing.END, self.time)
+            publishing.publish(self.store, stream_id, Lane.LIVE, END, self.time)
         self.rounds.append(Round(self.time, elements, self.watermark, float(pauses[0])))
         return self.rounds[-1]
 

@@ -9,7 +9,7 @@ from apache_beam.utils.windowed_value import PaneInfoTiming
 from tests.transforms.rig import Script, at, hhmm, run
 from tidegate import ConfigError
 from tidegate.clock import iso
-from tidegate.events.settings import event_stream
+from tidegate.config.events import event_stream
 from tidegate.transforms import EnforceOrder, WindowByPolicy
 from tidegate.transforms.windows import allowed_lateness, window_fn
 

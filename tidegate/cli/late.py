@@ -23,7 +23,7 @@ from tidegate.cli.output import chosen, show_tables, text_output
 from tidegate.cli.read import zone_of
 
 if TYPE_CHECKING:
-    from tidegate.late.audit import Audit
+    from tidegate.steps.late.audit import Audit
 
 _log = logging.getLogger(__name__)
 
@@ -42,10 +42,10 @@ def audit(
     output: Output = None,
 ) -> None:
     """List the closed buckets whose source has changed: by default, of the last 28 days."""
-    from tidegate.late import tools
+    from tidegate.client import late
 
     project, form = open_project(config, now), chosen(form, output)
-    found = tools.audit(project, stream, since=since, repair=repair)
+    found = late.audit(project, stream, since=since, repair=repair)
     if found.findings or form is not Format.TABLE or output:
         show_tables([found.table], form, output, zone_of(project, stream))
     _sum_up(stream, found, repair=repair, since=since)
@@ -60,10 +60,10 @@ def revisions(
     output: Output = None,
 ) -> None:
     """List the values that repairs and hard resets replaced, and why."""
-    from tidegate.late import tools
+    from tidegate.client import late
 
     project = open_project(config, now)
-    show_tables([tools.revisions(project, stream)], form, output, zone_of(project, stream))
+    show_tables([late.revisions(project, stream)], form, output, zone_of(project, stream))
 
 
 def advise(
@@ -77,10 +77,10 @@ def advise(
     output: Output = None,
 ) -> None:
     """Recommend a delay and a backfill_policy from when rows have arrived. It writes nothing."""
-    from tidegate.late import tools, wording
+    from tidegate.client import late, wording
 
     project, form = open_project(config, now), chosen(form, output)
-    advice = tools.advise(project, stream, target=target, since=since, until=until)
+    advice = late.advise(project, stream, target=target, since=since, until=until)
     if form is Format.TABLE:
         _print(wording.of_advice(advice), output)
         return
@@ -107,7 +107,7 @@ def replay(
     output: Output = None,
 ) -> None:
     """Show what other settings would have done with past arrivals. It writes nothing."""
-    from tidegate.late import tools, wording
+    from tidegate.client import late, wording
 
     project, form = open_project(config, now), chosen(form, output)
     given = {
@@ -119,7 +119,7 @@ def replay(
         "max_wait": max_wait,
     }
     changes = {name: value for name, value in given.items() if value is not None}
-    found = tools.replay(project, stream, changes, since=since, until=until, every=every)
+    found = late.replay(project, stream, changes, since=since, until=until, every=every)
     if buckets:
         table = (found.proposed or found.present).buckets
         show_tables([table], form, output, zone_of(project, stream))

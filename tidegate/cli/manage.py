@@ -54,9 +54,9 @@ def init(
     now: Now = None,
 ) -> None:
     """Look at some data, and write a working configuration for it, or add to one."""
+    from tidegate.client.starter import draft_config
     from tidegate.clock import Clock
     from tidegate.config.file import load_config
-    from tidegate.starter import draft_config
 
     path = Path(config)
     text = draft_config(
@@ -90,7 +90,7 @@ def plan(
     """Check the file, and show times, chunks, SQL and cost. It writes nothing."""
     from tidegate.client import planning
     from tidegate.client.outcome import Outcome
-    from tidegate.sinks import check_sinks
+    from tidegate.steps.delivery.targets import check_sinks
 
     project, outcome = open_project(config, now), Outcome()
     check_sinks(project.site, project.streams())

@@ -19,7 +19,7 @@ from tidegate.errors import ConfigError, TidegateError
 from tidegate.store import JobState, streams
 
 if TYPE_CHECKING:
-    from tidegate.late.advice import Advice
+    from tidegate.steps.late.advice import Advice
 
 _UNDER_WAY = (JobState.PENDING, JobState.SUBMITTED, JobState.RUNNING)
 
@@ -119,9 +119,9 @@ class Client:
 
         If a repair stands but rescoring or a sink then fails, that error is raised.
         """
-        from tidegate.late import tools
+        from tidegate.client import late
 
-        found = tools.audit(self._project, stream, since=since, repair=repair)
+        found = late.audit(self._project, stream, since=since, repair=repair)
         if found.errors:
             raise TidegateError("\n".join(found.errors))
         return found.table
@@ -130,9 +130,9 @@ class Client:
         self, stream: str, *, target: float = 0.99, since: When = None, until: When = None
     ) -> "Advice":
         """Find the `delay` and `backfill_policy` that take in the `target` share of rows."""
-        from tidegate.late import tools
+        from tidegate.client import late
 
-        return tools.advise(self._project, stream, target=target, since=since, until=until)
+        return late.advise(self._project, stream, target=target, since=since, until=until)
 
     def replay(
         self,
@@ -144,9 +144,9 @@ class Client:
         **changes: object,
     ) -> pa.Table:
         """Return what the present settings would have done, and below that the changed ones."""
-        from tidegate.late import tools
+        from tidegate.client import late
 
-        found = tools.replay(self._project, stream, changes, since=since, until=until, every=every)
+        found = late.replay(self._project, stream, changes, since=since, until=until, every=every)
         return found.table
 
     def drop(self, stream: str) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 from tidegate.clock import utc
 from tidegate.config.fields import parse_moment
 from tidegate.errors import ConfigError, suggest
-from tidegate.rules.metrics import FUNCTIONS, Metric
+from tidegate.metrics import Metric
+from tidegate.metrics.formulas import FORMULAS
 
 UNITS = {"HOUR": "h", "DAY": "d", "WEEK": "w"}
-COLUMN_METRICS = tuple(function for function in FUNCTIONS if function != "row_count")
+COLUMN_METRICS = tuple(function for function, formula in FORMULAS.items() if formula.input)
 
 _STRATEGY = ("timestamp_field_path", "bucket_interval", "timezone", "late_arrival_grace_period")
 # As milliseconds these fall in the first months of 1970, and as seconds in 1973 to 2286.

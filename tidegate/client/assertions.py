@@ -13,9 +13,11 @@ from tidegate.client import arguments, datasets
 from tidegate.client.enrol import preflight
 from tidegate.client.project import Project
 from tidegate.config import changes
+from tidegate.config.fields import keys_of
 from tidegate.config.file import parse_stream
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, suggest
+from tidegate.metrics import Metric
 from tidegate.store import JobState, StreamRecord, jobs, ledger, registry, streams
 
 # The arguments decide these, so they cannot also be given as stream settings.
@@ -158,7 +160,7 @@ class Assertions:
         elif record is None:
             asked |= _daily_buckets(project, source)
 
-        what = "volume" if metric == "row_count" else metric
+        what = "volume" if Metric.parse(metric).formula.is_volume else metric
         kept = record.config.definition() if record else {}
         settings = {"display_name": f"{datasets.short_name(source)} {what}", **kept, **asked}
         settings |= {**source, "metrics": [metric]}
@@ -189,7 +191,7 @@ def _asked(
     enabled: bool | None,
 ) -> dict[str, Any]:
     """Return the stream settings that these arguments set, `detect` always among them."""
-    allowed = [key for key in StreamConfig.model_fields if key not in _DECIDED]
+    allowed = [key for key in keys_of(StreamConfig) if key not in _DECIDED]
     if unknown := [key for key in settings if key not in allowed]:
         key = unknown[0]
         hint = _IN_THEIR_PLACE.get(key) or suggest(key, [*_ARGUMENTS, *allowed]).strip()
@@ -231,8 +233,8 @@ def _daily_buckets(project: Project, source: Mapping[str, str]) -> dict[str, Any
         if "%d" not in source["path"] and "%j" not in source["path"]:
             raise ConfigError(f"{needed}: the path has no date codes to bucket by.")
         return {"interval": "1d"}
-    from tidegate.sources.sql import describe_table
-    from tidegate.sources.sql.columns import TIMES
+    from tidegate.sources.sql.catalog import describe_table
+    from tidegate.values.columns import TIMES
 
     table = source["table"]
     found = describe_table(project.site.connection(source["connection"]), table, span=False)

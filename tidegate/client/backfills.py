@@ -12,6 +12,9 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Fenced, StoreError, describe
+from tidegate.steps import followup, history
+from tidegate.steps.history import Job
+from tidegate.steps.sourcing import source_of
 from tidegate.store import (
     JobRecord,
     JobState,
@@ -20,13 +23,9 @@ from tidegate.store import (
     leases,
     ledger,
     registry,
-    schema,
     streams,
 )
 from tidegate.store.leases import Lease
-from tidegate.work import followup, history
-from tidegate.work.history import Job
-from tidegate.work.reads import source_of
 
 Progress = Callable[[Mapping[str, JobRecord]], None]
 
@@ -141,11 +140,8 @@ class Backfills:
             self._abandon()
 
     def _warn_if_empty(self, record: StreamRecord, job: JobRecord) -> None:
-        with_rows = [schema.ledger.c.rows > 0]
         finished = job.state is JobState.COMPLETE and job.total
-        if finished and not ledger.entries(
-            self._project.store(), record.id, where=with_rows, last=1
-        ):
+        if finished and not ledger.bounds(self._project.store(), record.id, ledger.HAS_ROWS):
             _log.warning(
                 "%s: none of its %s buckets has a row. If that is wrong, check the source, `where` "
                 "and history_start, then run `tidegate retry %s --hard-reset`.",

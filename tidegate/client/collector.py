@@ -16,8 +16,8 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.clock import utc
 from tidegate.errors import TidegateError, describe
+from tidegate.steps import live
 from tidegate.store import JobState, StreamRecord, jobs
-from tidegate.work import live
 
 _LOOK_AROUND = 5.0
 """Seconds between looks at the store and the file, for new streams and jobs."""

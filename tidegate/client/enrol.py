@@ -9,7 +9,7 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError
 from tidegate.sources import open_source
 from tidegate.store import JobState, StreamRecord, jobs, ledger, registry, streams
-from tidegate.store.notes import StoredNotes
+from tidegate.store.source_state import StoredState
 
 
 def enrol(
@@ -55,7 +55,7 @@ def preflight(project: Project, stream: StreamConfig, *, hard_reset: bool = Fals
     Data that cannot be reached is no fault of the settings: the read that needs it reports that.
     """
     registry.check(project.store(), stream, hard_reset=hard_reset)
-    if stream.enabled and not stream.is_events:
+    if stream.enabled and stream.can.poll:
         with suppress(SourceError), open_source(project.site, stream) as source:
             source.check()
 
@@ -65,7 +65,7 @@ def requeue(project: Project, name: str, *, hard_reset: bool = False) -> StreamR
     stream, record, now = project.stream(name), project.record(name), project.clock.now()
     if hard_reset or record is None or record.config != stream:
         preflight(project, stream, hard_reset=hard_reset)
-    if hard_reset and record and not stream.is_events:
+    if hard_reset and record and stream.can.read_again:
         _check_cost_of_reset(project, stream, record)
     store = project.store(create=True)
     return registry.retry(store, stream, project.origin(name), now, hard_reset=hard_reset)
@@ -82,11 +82,11 @@ def revive_unstarted(project: Project, records: Iterable[StreamRecord]) -> None:
 
 def _check_cost_of_reset(project: Project, stream: StreamConfig, record: StreamRecord) -> None:
     """A reset that the cost guard then rejected would leave old and new meanings side by side."""
-    from tidegate.work.history import over_budget
+    from tidegate.steps.history import over_budget
 
     store = project.store()
     buckets = stream.policy.buckets_at(ledger.snaps(store, record.id))
-    notes = StoredNotes(store, record, read_only=True) if record.config == stream else None
+    notes = StoredState(store, record, read_only=True) if record.config == stream else None
     with open_source(project.site, stream, notes) as source:
         if reason := over_budget(source, buckets):
             raise ConfigError(f"{stream.name}: nothing was reset. {reason}")

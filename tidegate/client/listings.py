@@ -10,11 +10,11 @@ from tidegate.client.project import Project
 from tidegate.clock import utc
 from tidegate.config.fields import parse_moment
 from tidegate.errors import ConfigError, suggest
+from tidegate.frames import INSTANT, POINTS
 from tidegate.rules.settle import Entry, State
 from tidegate.store import StreamRecord, ledger, streams
 from tidegate.store import notices as stored_notices
 from tidegate.store import points as stored_points
-from tidegate.store.points import INSTANT
 
 When = str | date | datetime | None
 
@@ -28,7 +28,7 @@ BUCKETS = pa.schema(
         *((name, INSTANT) for name in ("due", "read_at")),
     ]
 )
-ANOMALIES = stored_points.SCHEMA.insert(0, pa.field("stream", pa.string()))
+ANOMALIES = POINTS.insert(0, pa.field("stream", pa.string()))
 NOTICES = pa.schema(
     [("at", INSTANT), ("kind", pa.string()), ("count", pa.int64()), ("detail", pa.string())]
 )
@@ -64,7 +64,7 @@ def points(
         raise ConfigError(f"Give a value for each of the dimensions of {name}: {needed}.")
     key = None if dimensions is None else frames.dimension_key(dict(dimensions))
     lo, hi = snap_range(record, since, until) if record else (None, None)
-    yield stored_points.SCHEMA.empty_table()
+    yield POINTS.empty_table()
     if record:
         yield from stored_points.batches(store, record, lo, hi, metric=metric, dimensions=key)
 

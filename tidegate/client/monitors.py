@@ -16,9 +16,9 @@ from tidegate.config.fields import parse_moment, validate
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, suggest
 from tidegate.rules.history import earliest_start
-from tidegate.sources.sql import describe_table, list_tables
-from tidegate.sources.sql.columns import Column
+from tidegate.sources.sql.catalog import describe_table, list_tables
 from tidegate.store import StreamRecord, streams
+from tidegate.values.columns import Column
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Lookback:
 
 def connections(project: Project) -> list[str]:
     site = project.site
-    return [name for name in site.connections if site.connection_type(name) != "pubsub"]
+    return [name for name in site.connections if site.connection_kind(name).has_catalog]
 
 
 def tables(project: Project, connection: str) -> list[str]:

@@ -13,8 +13,8 @@ from tidegate.rules.durations import DAY, MINUTE
 from tidegate.rules.policy import Bucket, Policy
 from tidegate.rules.spans import Span
 from tidegate.sources import open_source
+from tidegate.steps.history import over_budget
 from tidegate.store import jobs, registry
-from tidegate.work.history import over_budget
 
 
 @dataclass
@@ -45,7 +45,7 @@ def plan(project: Project, stream: StreamConfig, outcome: Outcome) -> Plan:
     try:
         registry.check(project.store(), stream)
         chunks, objection = _history(project, stream, found)
-        if not stream.is_events:
+        if stream.can.poll:
             buckets = [b for span in spans.merge(chunks) for b in policy.buckets(*span)]
             with open_source(project.site, stream) as source:
                 source.check()
@@ -68,7 +68,7 @@ def timeline(policy: Policy, bucket: Bucket) -> str:
     clock = "%H:%M:%S" if any(instant % MINUTE for instant in instants) else "%H:%M"
 
     def spell(moment: datetime, after: datetime) -> str:
-        same_day = moment.date() == after.date() and policy.grid.interval < DAY
+        same_day = moment.date() == after.date() and policy.grid.usual() < DAY
         return moment.strftime(clock if same_day else f"%Y-%m-%d {clock}")
 
     until = spell(end, start)

@@ -16,8 +16,8 @@ from tidegate.client.project import Project
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, TidegateError
+from tidegate.steps.history import load_job
 from tidegate.store import JobState, Store, StreamRecord, jobs, registry, streams
-from tidegate.work.history import load_job
 
 if TYPE_CHECKING:
     from tidegate.pipelines.options import Launch
@@ -42,7 +42,7 @@ def backfill(
     stop: threading.Event | None = None,
 ) -> Outcome:
     """Submit as many pending jobs as the store's limit allows, as one batch pipeline."""
-    from tidegate.pipelines.claims import jobs_of, submit_history, submit_pending
+    from tidegate.client.claims import jobs_of, submit_history, submit_pending
 
     launch, outcome = _checked(project, names, beam_args, history=True), Outcome()
     stop = stop or threading.Event()
@@ -155,7 +155,7 @@ def _check_project(
 
 def _watch(project: Project, names: Sequence[str], launch: "Launch", stop: threading.Event) -> None:
     """Keep submitting until stopped. Errors are logged, and kept in the store."""
-    from tidegate.pipelines.claims import jobs_of, submit_pending
+    from tidegate.client.claims import jobs_of, submit_pending
     from tidegate.pipelines.submission import fresh_name
 
     states: dict[str, JobState] = {}
@@ -181,7 +181,7 @@ def _watch(project: Project, names: Sequence[str], launch: "Launch", stop: threa
 
 
 def _rehearse_backfill(project: Project, names: Sequence[str], launch: "Launch") -> Outcome:
-    from tidegate.pipelines.claims import submit_history
+    from tidegate.client.claims import submit_history
 
     outcome, ready = Outcome(), []
     limit, now = project.site.max_concurrent_backfills, project.clock.now()
@@ -228,17 +228,17 @@ def _collectable(
 ) -> list[StreamConfig]:
     wanted = [stream for stream in project.streams(names).values() if stream.enabled]
     for stream in wanted:
-        if once and stream.is_events and names:
+        if once and not stream.can.poll and names:
             outcome.fail(stream.name, ConfigError("Pub/Sub needs a streaming job: drop --once."))
-        elif once and stream.is_events:
+        elif once and not stream.can.poll:
             _log.warning("%s is left out: Pub/Sub needs a streaming job.", stream.name)
-    return [stream for stream in wanted if not (once and stream.is_events)]
+    return [stream for stream in wanted if stream.can.poll or not once]
 
 
 def _tell_what_is_left(
     project: Project, records: Mapping[str, StreamRecord], names: Sequence[str], *, once: bool
 ) -> None:
-    from tidegate.pipelines.claims import jobs_of
+    from tidegate.client.claims import jobs_of
 
     found = jobs_of(project, records)
     if pending := [name for name, job in found.items() if job.state is JobState.PENDING]:

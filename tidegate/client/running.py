@@ -11,7 +11,7 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.client.runners import check_local_options, is_local
 from tidegate.errors import ConfigError
-from tidegate.sinks import check_sinks
+from tidegate.steps.delivery.targets import check_sinks
 
 _log = logging.getLogger(__name__)
 

@@ -116,7 +116,7 @@ def _follower_errors(project: Project, stream: str, failing: dict[str, str]) -> 
     """Leave out the last error of a sink that is no longer configured."""
     errors = [error for name, error in failing.items() if not name.startswith("sink/")]
     if len(errors) < len(failing):
-        from tidegate.sinks import cursor_names
+        from tidegate.steps.delivery.targets import cursor_names
 
         for name in cursor_names(project.site, stream):
             if name in failing:

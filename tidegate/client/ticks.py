@@ -10,20 +10,20 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
+from tidegate.steps import followup, live
 from tidegate.store import JobState, StreamRecord, jobs, streams
-from tidegate.work import followup, live
 
 
 def polled(project: Project, names: Sequence[str], outcome: Outcome) -> list[StreamConfig]:
     """Return the enabled streams that can be collected without a streaming runner."""
     wanted = [stream for stream in project.streams(names).values() if stream.enabled]
     for stream in wanted:
-        if stream.is_events:
+        if not stream.can.poll:
             advice = (
                 "Pub/Sub needs a streaming runner: run `tidegate collect --runner DataflowRunner`."
             )
             outcome.fail(stream.name, ConfigError(advice))
-    return [stream for stream in wanted if not stream.is_events]
+    return [stream for stream in wanted if stream.can.poll]
 
 
 def tick(

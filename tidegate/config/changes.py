@@ -9,7 +9,7 @@ def bucketing(stream: StreamConfig) -> dict[str, object]:
     policy = stream.policy
     return {
         "timestamp": (stream.timestamp or stream.timestamp_attribute or "").casefold(),
-        "interval": policy.grid.interval,
+        "interval": policy.grid.label,
         "window": policy.window,
         "latency": policy.latency,
         "timezone": policy.grid.timezone,
@@ -41,7 +41,7 @@ def check_change(old: StreamConfig, new: StreamConfig, *, hard_reset: bool) -> N
             f"Rename the stream, or run `tidegate drop {name}` first."
         )
     changed = changed_meaning(old, new)
-    if changed and new.is_events:
+    if changed and not new.can.read_again:
         raise ConfigError(
             f"{name}: {changed[0]} changed, which would mix two meanings in one series, and "
             f"events cannot be read again. Rename the stream, or run `tidegate drop {name}` first."

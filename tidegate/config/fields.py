@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     ConfigDict,
+    Field,
     PlainSerializer,
     StringConstraints,
     ValidationError,
@@ -110,6 +111,13 @@ Moment = Annotated[datetime, BeforeValidator(parse_moment)]
 Zone = Annotated[Text, AfterValidator(_zone)]
 Location = Annotated[Text, AfterValidator(_location)]
 """A URL, or a path that starts at the configuration file."""
+Port = Annotated[int, Field(ge=1, le=65535)]
+# Not `Text`: a password may begin or end with a space.
+Secret = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+]
 Bytes = Annotated[ByteSize, PlainSerializer(int)]
 
 S = TypeVar("S", bound=BaseModel)
@@ -149,6 +157,12 @@ def explain(model: type[BaseModel], error: Mapping[str, Any], where: str) -> str
     return f"{path}: {error['msg'][:1].lower()}{error['msg'][1:]}."
 
 
+def keys_of(model: type[BaseModel]) -> list[str]:
+    """Return the keys that a file may set."""
+    keys = (field.alias or name for name, field in model.model_fields.items())
+    return [key for key in keys if not key.startswith("_")]
+
+
 def _keys_at(model: type[BaseModel], keys: list[str]) -> list[str]:
     for key in keys:
         pending = [model.model_fields[key].annotation] if key in model.model_fields else []
@@ -157,4 +171,4 @@ def _keys_at(model: type[BaseModel], keys: list[str]) -> list[str]:
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 model = kind
             pending.extend(get_args(kind))
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return keys_of(model)

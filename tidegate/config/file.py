@@ -9,10 +9,12 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from tidegate.config.document import read_document
+from tidegate.config.events import check_event_stream
 from tidegate.config.fields import Settings, Text, is_url, validate
+from tidegate.config.plugins import file_format
 from tidegate.config.references import expand
 from tidegate.config.site import Site
-from tidegate.config.stream import StreamConfig
+from tidegate.config.stream import CAN, StreamConfig
 from tidegate.errors import ConfigError
 
 DEFAULT_FILE = "tidegate.yaml"
@@ -79,20 +81,18 @@ def parse_stream(site: Site, name: str, settings: Mapping[str, Any]) -> StreamCo
     where = f"streams.{name}"
     if settings.get("name", name) != name:
         raise ConfigError(f"{where}: a stream is named by its key. Did you mean 'display_name'?")
-    stream = validate(StreamConfig, {**settings, "name": name}, where, site.base)
+    stream = validate(StreamConfig, {**settings, "name": name, CAN: {}}, where, site.base)
+    if stream.format:
+        file_format(stream)
     if stream.connection is not None:
         try:
-            pushed = site.connection_type(stream.connection) == "pubsub"
+            kind = site.connection_kind(stream.connection)
         except ConfigError as error:
             raise ConfigError(f"{where}.connection: {error}") from None
-        if pushed != stream.is_events:
-            needs = "a subscription or a topic" if pushed else "a table or a query"
+        if not any(getattr(stream, key) for key in kind.reads):
+            needs = " or ".join(f"a {key}" for key in kind.reads)
             raise ConfigError(f"{where}: the connection {stream.connection!r} needs {needs}.")
-    if stream.is_events:
-        from tidegate.events import check_event_stream
-
-        try:
-            check_event_stream(stream)
-        except ConfigError as error:
-            raise ConfigError(f"{where}: {error}") from None
+        stream = stream.model_copy(update={"can": kind.can})
+    if not stream.can.poll:
+        check_event_stream(stream, where)
     return stream

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
@@ -41,21 +41,21 @@ def expand(value: Any, where: str, *, secrets: bool = True) -> Any:
     return _REFERENCE.sub(look_up, value)
 
 
-def resolve(value: Any, where: str) -> Any:
+def resolve(value: Any, where: str, secret_keys: Collection[str] = ()) -> Any:
     """Expand a section that may hold secrets, and mask those in all later messages."""
     expanded = expand(value, where)
-    for _, secret in secrets_in(expanded, where):
+    for _, secret in secrets_in(expanded, where, secret_keys):
         remember(secret)
     return expanded
 
 
-def secrets_in(value: Any, where: str, *, secret: bool = False) -> Iterator[tuple[str, str]]:
+def secrets_in(
+    value: Any, where: str, secret_keys: Collection[str] = (), *, secret: bool = False
+) -> Iterator[tuple[str, str]]:
     """Yield the place and text of each secret within `value`."""
     if isinstance(value, dict):
         for key, item in value.items():
-            # A webhook's address is all that it takes to post to it.
-            webhook = key == "url" and value.get("type") == "webhook"
-            hidden = secret or webhook or _SECRET_KEY.search(str(key)) is not None
+            hidden = secret or key in secret_keys or _SECRET_KEY.search(str(key)) is not None
             yield from secrets_in(item, f"{where}.{key}", secret=hidden)
     elif isinstance(value, list):
         for item in value:

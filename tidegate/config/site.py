@@ -1,19 +1,16 @@
 """Everything in the file but its streams: the store, the connections and the sinks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from tidegate.config.connections import CONNECTION_TYPES, ConnectionConfig
 from tidegate.config.console import ConsoleConfig
 from tidegate.config.fields import explain, is_url, locate, validate
+from tidegate.config.plugins import CONNECTIONS, SINKS, ConnectionConfig, Plugin, SinkConfig
 from tidegate.config.references import has_reference, resolve, secrets_in
-from tidegate.config.sinks import SINK_TYPES, SinkConfig
 from tidegate.errors import ConfigError, suggest
-
-S = TypeVar("S", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -49,35 +46,50 @@ class Site:
             raise ConfigError(f"There is no connection {name!r}.{suggest(name, self.connections)}")
         return str(self.connections[name]["type"])
 
+    def connection_kind(self, name: str) -> type[ConnectionConfig]:
+        return CONNECTIONS.of({"type": self.connection_type(name)}, f"connections.{name}")
+
     def connection(self, name: str) -> ConnectionConfig:
-        model, where = CONNECTION_TYPES[self.connection_type(name)], f"connections.{name}"
-        return validate(model, resolve(dict(self.connections[name]), where), where, self.base)
+        kind, where = self.connection_kind(name), f"connections.{name}"
+        return validate(
+            kind, resolve(dict(self.connections[name]), where, kind.secret_keys), where, self.base
+        )
 
     def sink(self, index: int) -> SinkConfig:
         raw, where = dict(self.sinks[index]), f"sinks[{index}]"
-        return validate(SINK_TYPES[raw["type"]], resolve(raw, where), where, self.base)
+        kind = SINKS.of(raw, where)
+        return validate(kind, resolve(raw, where, kind.secret_keys), where, self.base)
+
+    def require_connection(self, name: str, kind: str, where: str) -> None:
+        """Raise unless the connection that the section `where` names is there, and of that type."""
+        try:
+            found = self.connection_type(name)
+        except ConfigError as error:
+            raise ConfigError(f"{where}.connection: {error}") from None
+        if found != kind:
+            raise ConfigError(f"{where}.connection: {name!r} is of type {found}, not {kind}.")
 
     def console_config(self) -> ConsoleConfig:
         return validate(ConsoleConfig, resolve(dict(self.console), "console"), "console", self.base)
 
     def literal_secrets(self) -> list[str]:
         """Return the places where a secret is written out rather than referred to."""
-        sections = {
-            "store": self.store,
-            **{f"connections.{name}": dict(raw) for name, raw in self.connections.items()},
-            **{f"sinks[{index}]": dict(raw) for index, raw in enumerate(self.sinks)},
-        }
-        found = (pair for where, raw in sections.items() for pair in secrets_in(raw, where))
+        found = list(secrets_in(self.store, "store"))
+        for where, raw, kind in self._plugins():
+            found += secrets_in(dict(raw), where, kind.secret_keys)
         return [where for where, text in found if not has_reference(text)]
 
     def check(self) -> None:
         """Validate all that can be judged without expanding a reference."""
-        for name, raw in self.connections.items():
-            where = f"connections.{name}"
-            self._check(_model_of(raw, CONNECTION_TYPES, where), raw, where)
-        for index, raw in enumerate(self.sinks):
-            self._check(_model_of(raw, SINK_TYPES, f"sinks[{index}]"), raw, f"sinks[{index}]")
+        for where, raw, kind in self._plugins():
+            self._check(kind, raw, where)
         self._check(ConsoleConfig, self.console, "console")
+
+    def _plugins(self) -> Iterator[tuple[str, Mapping[str, Any], type[Plugin]]]:
+        for name, raw in self.connections.items():
+            yield (where := f"connections.{name}"), raw, CONNECTIONS.of(raw, where)
+        for index, raw in enumerate(self.sinks):
+            yield (where := f"sinks[{index}]"), raw, SINKS.of(raw, where)
 
     def _check(self, model: type[BaseModel], raw: Mapping[str, Any], where: str) -> None:
         try:
@@ -87,11 +99,3 @@ class Site:
                 about_keys = error["type"] in ("extra_forbidden", "missing")
                 if about_keys or not has_reference(str(error["input"])):
                     raise ConfigError(explain(model, error, where)) from None
-
-
-def _model_of(raw: Mapping[str, Any], types: Mapping[str, type[S]], where: str) -> type[S]:
-    if "type" not in raw:
-        raise ConfigError(f"{where}: type is required.{suggest('', types)}")
-    if (name := str(raw["type"])) not in types:
-        raise ConfigError(f"{where}: unknown type {name!r}.{suggest(name, types)}")
-    return types[name]

@@ -21,11 +21,12 @@ from tidegate.config.fields import (
     validate,
 )
 from tidegate.errors import ConfigError
+from tidegate.metrics import Metric
 from tidegate.rules.durations import DAY, WEEK, format_duration, parse_duration
 from tidegate.rules.grid import Grid
 from tidegate.rules.history import History
-from tidegate.rules.metrics import Metric
 from tidegate.rules.policy import Fill, OnNewerData, Policy
+from tidegate.values.columns import Column
 
 Positive = Annotated[Duration, Field(gt=0)]
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -36,6 +37,20 @@ _FILE_ONLY = ("format", "encoding", "delimiter", "decimal", "header_line")
 _MOST_OVERLAP = 1000
 
 
+class Capabilities(Settings):
+    """What a kind of source can do. What else it can, its `Source` says by answering."""
+
+    poll: bool = True
+    """Whether it is asked for rows. If not, they are pushed to a streaming job."""
+    history: bool = True
+    read_again: bool = True
+
+
+PUSHED = Capabilities.model_construct(poll=False, history=False, read_again=False)
+CAN = "_can"
+"""The key under which a stored stream has its source's capabilities. No file sets it."""
+
+
 class StreamConfig(Settings):
     """See docs/configuration.md for what each setting means."""
 
@@ -44,6 +59,7 @@ class StreamConfig(Settings):
     tags: Texts = ()
     enabled: bool = True
 
+    can: Capabilities = Field(default=Capabilities.model_construct(), alias="_can")
     connection: Text | None = None
     table: Text | None = None
     query: Text | None = None
@@ -52,7 +68,8 @@ class StreamConfig(Settings):
     path: Text | None = None
     """A glob with strftime date codes, where `%%` is a percent sign."""
     files: Literal["all", "latest"] = "all"
-    format: Literal["csv", "tsv", "json", "jsonl", "parquet"] | None = None
+    format: Text | dict[str, Any] | None = None
+    """A format's type, or its `type` and its own settings."""
     encoding: Text | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
@@ -103,7 +120,7 @@ class StreamConfig(Settings):
         )
         return Policy(
             grid,
-            window=None if self.window == grid.interval else self.window,
+            window=None if grid.divide(self.window or 0) == (1, 0) else self.window,
             latency=self.latency,
             delay=self.delay,
             backfill_policy=self.backfill_policy,
@@ -129,14 +146,20 @@ class StreamConfig(Settings):
         return bool(_DATE_CODE.search((self.path or "").replace("%%", "")))
 
     @property
-    def is_events(self) -> bool:
-        """Whether rows are pushed to the stream, so that nothing can be polled or read again."""
-        return self.subscription is not None or self.topic is not None
-
-    @property
     def zone_of_naive_values(self) -> str | None:
         """The zone of timestamps that carry none, or None if the user has yet to name it."""
         return self.timestamp_timezone or ("UTC" if self.timezone == "UTC" else None)
+
+    def zone_of(self, column: Column) -> str:
+        """Return the zone whose clock or calendar a column of times follows."""
+        if column.kind != "naive":
+            return self.timezone if column.kind == "date" else "UTC"
+        if self.zone_of_naive_values is None:
+            raise ConfigError(
+                f"The times in {column.name!r} carry no zone. Set timestamp_timezone to the zone "
+                f"they were written in, such as UTC or {self.timezone}."
+            )
+        return self.zone_of_naive_values
 
     def changed(self, **changes: object) -> "StreamConfig":
         """Return a validated copy. Unlike `model_copy`, it does not keep the cached policy."""
@@ -144,7 +167,7 @@ class StreamConfig(Settings):
 
     def definition(self) -> dict[str, Any]:
         """Return the settings as JSON values, as the store keeps them."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -226,9 +249,9 @@ class StreamConfig(Settings):
             raise ConfigError(f"{extra[0]} applies only to a stream with a path.")
         if self.files == "latest" and not self.path:
             raise ConfigError("files applies only to a stream with a path.")
-        if self.timestamp_attribute and not self.is_events:
+        if self.timestamp_attribute and not (self.subscription or self.topic):
             raise ConfigError("timestamp_attribute applies only to a subscription or a topic.")
-        if not (self.timestamp or self.has_date_codes or self.is_events):
+        if not (self.timestamp or self.has_date_codes or self.subscription or self.topic):
             unless = ", unless the path has date codes such as %Y-%m-%d" if self.path else ""
             raise ConfigError(f"timestamp is required{unless}.")
         return self
@@ -242,9 +265,9 @@ class StreamConfig(Settings):
             raise ConfigError("repair needs recheck, such as recheck: [1h, 1d].")
         if 0 in self.recheck:
             raise ConfigError("Each age in recheck must be above 0.")
-        if (self.window or 0) > _MOST_OVERLAP * grid.interval:
+        if (self.window or 0) > grid.usual(_MOST_OVERLAP):
             raise ConfigError(f"window may be at most {_MOST_OVERLAP} intervals.")
-        if (self.backfill_policy + 1) * grid.interval > 50 * 366 * DAY:
+        if grid.usual(self.backfill_policy + 1) > 50 * 366 * DAY:
             raise ConfigError("backfill_policy would wait for more than 50 years.")
         if self.history_end and not self.history_start:
             raise ConfigError("history_end needs history_start.")

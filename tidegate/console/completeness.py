@@ -10,7 +10,7 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import describe
 
 if TYPE_CHECKING:
-    from tidegate.late.advice import Advice
+    from tidegate.steps.late.advice import Advice
 
 _KEPT_SECONDS, _ERROR_KEPT_SECONDS = 900, 60
 _AT_ONCE = 2

@@ -11,7 +11,7 @@ from tidegate.client import arguments, monitors
 from tidegate.client.monitors import Draft
 from tidegate.console.visit import Editor, Visit
 from tidegate.errors import ConfigError, TidegateError, describe
-from tidegate.sources.sql.columns import TIMES
+from tidegate.values.columns import TIMES
 
 router = APIRouter()
 

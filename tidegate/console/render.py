@@ -18,7 +18,7 @@ from tidegate.redaction import redact
 from tidegate.rules.durations import DAY, HOUR, MINUTE, format_duration
 
 if TYPE_CHECKING:
-    from tidegate.late.advice import Step
+    from tidegate.steps.late.advice import Step
 
 STYLES, SCRIPTS = ("uplot.css", "pages.css"), ("uplot.js", "charts.js")
 

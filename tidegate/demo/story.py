@@ -5,11 +5,11 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from tidegate.client import late
 from tidegate.client.api import Client
 from tidegate.client.project import Project
+from tidegate.client.wording import aligned, curve, percent
 from tidegate.demo.folder import REPORT, prepare
-from tidegate.late import tools
-from tidegate.late.wording import aligned, curve, percent
 from tidegate.rules.durations import format_duration
 
 DAILY, LIVE = "flights", "flights_live"
@@ -86,7 +86,7 @@ def _collect(config: Path) -> None:
 def _repair(config: Path) -> None:
     _say("", "4. Audit it the next morning, and repair it")
     project = Project(config, _MORNING_AFTER)
-    findings = tools.audit(project, LIVE).findings
+    findings = late.audit(project, LIVE).findings
     table = [("hour", "published", "in the source")]
     table += [
         (f"{_local(found.start):%H:%M}", str(found.published_rows), str(found.source_rows))
@@ -95,7 +95,7 @@ def _repair(config: Path) -> None:
     missed = sum(found.difference for found in findings)
     _say(f"  {len(findings)} hours were closed too soon, and miss {missed:,} flights. The first:")
     _say("", *aligned(table), "")
-    repaired = tools.audit(project, LIVE, repair=True).findings
+    repaired = late.audit(project, LIVE, repair=True).findings
     _say(
         f"  The repair revised {len(repaired)} hours and kept their old values. "
         f"The day now has {_flights(config):,} flights."
@@ -105,10 +105,10 @@ def _repair(config: Path) -> None:
 def _advise(config: Path) -> None:
     _say("", "5. Ask which delay to set")
     project = Project(config, _MORNING_AFTER)
-    advice = tools.advise(project, LIVE, since="2013-01-01")
+    advice = late.advise(project, LIVE, since="2013-01-01")
     _say(f"  By the arrival of {advice.sample_rows:,} rows:", "", *curve(advice), "")
     changes = {"delay": advice.delay, "backfill_policy": advice.backfill_policy}
-    now, then = tools.replay(project, LIVE, changes, since="2013-01-01").table.to_pylist()
+    now, then = late.replay(project, LIVE, changes, since="2013-01-01").table.to_pylist()
     _say(
         f"  Set delay: {advice.delay} ({advice.delay_seconds:,} s). A replay of the year then "
         f"misses {percent(then['rows_missed_share'])} of rows, in place of "

@@ -1,33 +1,37 @@
 """The instants that a schedule snaps to, in any time zone.
 
 A *snap* is one such instant, in whole seconds since the epoch. It also names a bucket: the one
-that a run at that instant reads.
+that a run at that instant reads. Only `Grid` knows how long an interval is: others ask it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import chain, islice
 from math import floor
 from zoneinfo import ZoneInfo
 
-from tidegate.rules.durations import DAY, HOUR
+from tidegate.rules.durations import DAY, HOUR, WEEK, format_duration
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _EPOCH_WEEKDAY = 3
+_LARGEST_CLOCK_CHANGE = 2 * HOUR
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Multiples of `interval` seconds on the local clock, counted from 1970-01-01.
+    """Multiples of an interval on the local clock, counted from 1970-01-01.
 
     Up to an hour, every instant whose clock reading is a multiple is a snap, so a repeated hour
     has its snaps twice. Above that, a snap is the first instant at which the clock reaches the
     multiple, so the steps stretch and shrink with clock changes.
     """
 
-    interval: int
+    _seconds: int
     timezone: str = "UTC"
     week_start: str | None = None
     """Set for week buckets, which count from that weekday on or before 1970-01-01."""
@@ -35,53 +39,84 @@ class Grid:
     def floor(self, instant: float) -> int:
         """Return the last snap at or before the instant."""
         t = floor(instant)
-        if self.interval > HOUR:
+        if self._seconds > HOUR:
             return self._snap_at(self._index(t))
         offset = self.offset(t)
-        snap = t - (t + offset) % self.interval
+        snap = t - (t + offset) % self._seconds
         return snap if self.offset(snap) == offset else self.floor(self._change(snap, t) - 1)
 
     def after(self, instant: float) -> int:
         """Return the first snap strictly after the instant."""
         t = floor(instant)
-        if self.interval > HOUR:
+        if self._seconds > HOUR:
             return self._snap_at(self._index(t) + 1)
         offset = self.offset(t)
-        snap = t + self.interval - (t + offset) % self.interval
+        snap = t + self._seconds - (t + offset) % self._seconds
         if self.offset(snap) == offset:
             return snap
         change = self._change(t, snap)
-        return change + -(change + self.offset(change)) % self.interval
+        return change + -(change + self.offset(change)) % self._seconds
 
     def step(self, snap: int, count: int) -> int:
         """Return the snap `count` steps later, or earlier for a negative count."""
         if self.timezone == "UTC":
-            return snap + count * self.interval
+            return snap + count * self._seconds
         sign, left = (1 if count > 0 else -1), abs(count)
         while left:
             # No zone changes its clock twice in a day, so equal offsets mean even steps between.
-            steps = min(left, DAY // self.interval) if self.interval <= HOUR else 0
-            target = snap + sign * steps * self.interval
+            steps = min(left, DAY // self._seconds) if self._seconds <= HOUR else 0
+            target = snap + sign * steps * self._seconds
             if steps and self.offset(target) == self.offset(snap):
                 snap, left = target, left - steps
             else:
                 snap, left = (self.after(snap) if sign > 0 else self.floor(snap - 1)), left - 1
         return snap
 
-    def snaps(self, lo: int, hi: int) -> list[int]:
-        """Return every snap in `[lo, hi)`."""
-        snap = self.after(lo - 1)
-        if self.timezone == "UTC":
-            return list(range(snap, hi, self.interval))
-        found: list[int] = []
-        while snap < hi:
-            stop = min(hi, snap + DAY)
-            if self.interval <= HOUR and self.offset(stop) == self.offset(snap):
-                found.extend(range(snap, stop, self.interval))
-            else:
-                found.append(snap)
-            snap = self.after(found[-1])
-        return found
+    def snaps(self, lo: int, hi: int, most: int | None = None) -> list[int]:
+        """Return every snap in `[lo, hi)`, or the first `most` of them."""
+        return list(islice(chain.from_iterable(self._even_runs(lo, hi)), most))
+
+    def count(self, lo: int, hi: int) -> int:
+        """Return how many snaps lie in `[lo, hi)`."""
+        return sum(map(len, self._even_runs(lo, hi)))
+
+    def divide(self, seconds: int) -> tuple[int, int]:
+        """Return a duration as whole steps, and the seconds that are left over."""
+        return divmod(seconds, self._seconds)
+
+    def steps_in(self, seconds: int) -> int:
+        """Return the number of steps, at least one, that comes nearest to a duration."""
+        return max(1, round(seconds / self._seconds))
+
+    def usual(self, steps: int = 1) -> int:
+        """Return the seconds that steps usually take: for waits and limits, never for bounds."""
+        return steps * self._seconds
+
+    def longest(self, steps: int = 1) -> int:
+        """Return seconds that steps never exceed, whatever the clock does."""
+        return self.usual(steps) + (0 if self.fixed_steps() else _LARGEST_CLOCK_CHANGE)
+
+    @cache  # noqa: B019
+    def fixed_steps(self) -> tuple[int, int] | None:
+        """Return the steps' length and offset in UTC, if both are the same from 1970 to 2050."""
+        offsets = {self.offset(month * 30 * DAY) for month in range(80 * 12)}
+        phases = {(self.anchor - offset) % self._seconds for offset in offsets}
+        even = len(offsets) == 1 or (self._seconds <= HOUR and len(phases) == 1)
+        return (self._seconds, phases.pop()) if even else None
+
+    @property
+    def in_days(self) -> bool:
+        """Whether each step is a whole number of local days."""
+        return self._seconds % DAY == 0
+
+    @property
+    def in_weeks(self) -> bool:
+        return self._seconds % WEEK == 0
+
+    @property
+    def label(self) -> str:
+        """The interval in one spelling, such as `7d`. Step names hold it, so it never changes."""
+        return format_duration(self._seconds)
 
     def offset(self, instant: int) -> int:
         """Return how many seconds the local clock is ahead of UTC."""
@@ -112,14 +147,23 @@ class Grid:
             return 0
         return -((_EPOCH_WEEKDAY - WEEKDAYS.index(self.week_start)) % 7) * DAY
 
+    def _even_runs(self, lo: int, hi: int) -> Iterator[range]:
+        snap = self.after(lo - 1)
+        while snap < hi:
+            stop = hi if self.timezone == "UTC" else min(hi, snap + DAY)
+            short = self._seconds <= HOUR or self.timezone == "UTC"
+            even = short and self.offset(stop) == self.offset(snap)
+            yield (run := range(snap, stop if even else snap + 1, self._seconds))
+            snap = self.after(run[-1])
+
     def _snap_at(self, index: int) -> int:
-        reading = self.anchor + index * self.interval
+        reading = self.anchor + index * self._seconds
         if self.timezone == "UTC":
             return reading
         return self.instant(_EPOCH + timedelta(seconds=reading))
 
     def _index(self, instant: int) -> int:
-        index = (instant + self.offset(instant) - self.anchor) // self.interval
+        index = (instant + self.offset(instant) - self.anchor) // self._seconds
         # A clock that was set back may have reached the next multiple already.
         while self._snap_at(index + 1) <= instant:
             index += 1

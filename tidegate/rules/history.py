@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
-from tidegate.rules.durations import DAY, WEEK
+from tidegate.rules.durations import DAY
 from tidegate.rules.policy import Policy
 from tidegate.rules.spans import Span
 
@@ -42,7 +42,7 @@ class History:
                 f"Set max_lookback: {needed}d, or a later history_start."
             )
         lo, hi = self.span(policy, last)
-        if (buckets := (hi - lo) // grid.interval) > MAX_BUCKETS:
+        if (buckets := grid.count(lo, hi)) > MAX_BUCKETS:
             return (
                 f"The history has {buckets:,} buckets, above the limit of {MAX_BUCKETS:,} for one "
                 "job. Set a later history_start, or a longer interval."
@@ -53,9 +53,9 @@ class History:
 def lookback_days(policy: Policy, max_lookback: int | None) -> int:
     if max_lookback is not None:
         return max_lookback // DAY
-    if policy.grid.interval % WEEK == 0:
+    if policy.grid.in_weeks:
         return 156 * 7
-    return 365 if policy.grid.interval >= DAY else 90
+    return 365 if policy.grid.usual() >= DAY else 90
 
 
 def earliest_start(policy: Policy, created_at: float, max_lookback: int | None) -> date:

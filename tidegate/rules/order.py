@@ -13,7 +13,7 @@ MOST_HELD = 10_000
 
 
 @dataclass
-class Line:
+class ReorderBuffer:
     """One lane of one stream: the next position to release, and what waits behind it."""
 
     epoch: int

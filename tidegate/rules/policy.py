@@ -28,6 +28,7 @@ class Policy:
 
     grid: Grid
     window: int | None = None
+    """The width that is read, unless that is one interval."""
     latency: int = 0
     delay: int = 0
     backfill_policy: int = 0
@@ -39,15 +40,15 @@ class Policy:
 
     def bucket(self, snap: int) -> Bucket:
         end = self._end(snap)
-        steps, rest = divmod(self.window or self.grid.interval, self.grid.interval)
+        steps, rest = self.grid.divide(self.window) if self.window else (1, 0)
         if rest:
             return Bucket(snap, self._back(end, self.window or 0), end)
         return Bucket(snap, self._end(self.grid.step(snap, -steps)), end)
 
-    def buckets(self, lo: int, hi: int) -> list[Bucket]:
-        """Return the buckets whose snaps lie in `[lo, hi)`."""
-        snaps = self.grid.snaps(lo, hi)
-        if not snaps or self.latency or self.window not in (None, self.grid.interval):
+    def buckets(self, lo: int, hi: int, most: int | None = None) -> list[Bucket]:
+        """Return the buckets whose snaps lie in `[lo, hi)`, or the first `most` of them."""
+        snaps = self.grid.snaps(lo, hi, most)
+        if not snaps or self.latency or self.window:
             return self.buckets_at(snaps)
         return list(map(Bucket, snaps, [self.grid.step(snaps[0], -1), *snaps], snaps))
 
@@ -78,13 +79,18 @@ class Policy:
         return self.grid.floor(now - self.delay)
 
     @property
+    def samples(self) -> bool:
+        """Whether a narrow `window` leaves time between the buckets."""
+        return self.window is not None and self.grid.divide(self.window)[0] == 0
+
+    @property
     def quiet_spell(self) -> int:
         """How long a trickling bucket must bring nothing new: `wait`, in whole waves."""
         return ceil((self.wait or 0) / self.wave) * self.wave
 
     def retry_wait(self, seed: str) -> float:
         """Return a jittered wait before an empty bucket is read again. Equal seeds agree."""
-        interval = self.grid.interval
+        interval = self.grid.usual()
         if interval in (DAY, WEEK):
             shortest, longest = 0.0, 10.0 * MINUTE
         elif interval == HOUR:
@@ -95,11 +101,11 @@ class Policy:
         return shortest + (longest - shortest) * share
 
     def _end(self, snap: int) -> int:
-        steps, rest = divmod(self.latency, self.grid.interval)
+        steps, rest = self.grid.divide(self.latency)
         return self._back(self.grid.step(snap, -steps), rest)
 
     def _back(self, instant: int, seconds: int) -> int:
         """Go back in time. On a calendar grid, whole days are local days."""
-        if seconds and seconds % DAY == 0 and self.grid.interval % DAY == 0:
+        if seconds and seconds % DAY == 0 and self.grid.in_days:
             return self.grid.instant(self.grid.local(instant) - timedelta(seconds=seconds))
         return instant - seconds

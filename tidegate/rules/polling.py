@@ -46,9 +46,8 @@ def to_read(
         if entry.snap <= last and (entry.state is State.WAITING or slides):
             again.append(entry.snap)
     first = first_unread(policy, opened, cursor)
-    most = min(MOST_NEW_BUCKETS, max(1, round(chunk / grid.interval)))
-    stop = last + 1 if last - first < (most - 1) * grid.interval else grid.step(first, most)
-    return [*policy.buckets_at(again), *policy.buckets(first, min(stop, last + 1))]
+    most = min(MOST_NEW_BUCKETS, grid.steps_in(chunk))
+    return [*policy.buckets_at(again), *policy.buckets(first, last + 1, most)]
 
 
 def settle(
@@ -81,4 +80,4 @@ def settle(
 
 def back_off(policy: Policy, failures: int) -> float:
     """Return how long to leave a source alone after this many failed reads in a row."""
-    return float(min(2 ** min(failures, 20), 300, max(2, policy.grid.interval)))
+    return float(min(2 ** min(failures, 20), 300, max(2, policy.grid.usual())))

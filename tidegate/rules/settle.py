@@ -89,7 +89,7 @@ def judge_history(
         # The job's range was fixed at creation, and `delay` may have been raised since.
         reason = f"read by the backfill before it was due; it is read again at {iso(due)}"
         return Entry(*bucket, State.WAITING, rows, attempts, reason, now, due)
-    trickles_for = max(policy.quiet_spell, policy.max_wait or policy.grid.interval)
+    trickles_for = max(policy.quiet_spell, policy.max_wait or policy.grid.usual())
     if rows and (policy.wait is None or now >= due + trickles_for):
         return Entry(*bucket, State.HELD, rows, attempts, "read by the backfill", now)
     return judge(policy, bucket, before, rows, now, seed=seed)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from tidegate.rules.grid import Grid
 
+END = 2**62
+"""A position past every bucket."""
+
 
 class Span(NamedTuple):
     """The buckets whose snaps lie in `[lo, hi)`. Both ends are snaps."""
@@ -42,12 +45,12 @@ def runs(grid: Grid, snaps: Iterable[int]) -> list[Span]:
 
 def count(grid: Grid, spans: Iterable[Span]) -> int:
     """Return how many buckets the spans hold."""
-    return sum(len(grid.snaps(*span)) for span in merge(spans))
+    return sum(grid.count(*span) for span in merge(spans))
 
 
 def split(grid: Grid, spans: Iterable[Span], chunk: int) -> list[Span]:
     """Cut spans into chunks of whole buckets, each about `chunk` seconds long."""
-    size, chunks = max(1, round(chunk / grid.interval)), []
+    size, chunks = grid.steps_in(chunk), []
     for lo, hi in merge(spans):
         while lo < hi:
             chunks.append(Span(lo, min(hi, grid.step(lo, size))))

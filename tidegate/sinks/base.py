@@ -1,61 +1,80 @@
-"""What a sink is, and the feed from which it takes one stream's changes."""
+"""What a sink is, and the outbox from which it takes one stream's changes."""
 
-import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tidegate.config.sinks import SinkConfig
-from tidegate.config.site import Site
+from tidegate.config.plugins import SinkConfig
+from tidegate.config.stream import StreamConfig
+from tidegate.frames import POINTS
+from tidegate.metrics import Metric
 from tidegate.rules import spans
-from tidegate.rules.spans import Span
-from tidegate.store import Store, StreamRecord, jobs, log, notices, points, streams
-from tidegate.store.leases import Lease
-from tidegate.store.publishing import END
+from tidegate.rules.lanes import Change
+from tidegate.rules.settle import Entry
+from tidegate.rules.spans import END, Span
+from tidegate.values.arrays import Integers
 
 C = TypeVar("C", bound=SinkConfig)
-
-_CHANGES_A_PAGE = 10_000
 _POINTS_A_PIECE = 50_000
 
 
-class Feed:
-    """One sink's place in one stream.
+@dataclass
+class Outbox(ABC):
+    """One sink's place in one stream, and all that it may ask of the store.
 
     Changes up to `seq` are either delivered or noted in `pending`. A sink writes first and saves
     afterwards, so each of its writes must be safe to repeat.
     """
 
-    def __init__(
-        self, store: Store, record: StreamRecord, cursor: str, lease: Lease, now: float
-    ) -> None:
-        self.store, self.now, self._name, self._lease = store, now, cursor, lease
-        with store.read():
-            self.record = streams.get(store, record.id) or record
-            self.job = jobs.get(store, record.id)
-            self._saved = log.cursor(store, record.id, cursor)
-        self.policy = self.record.config.policy
-        self.seq = self._saved.seq
-        self.state: dict[str, Any] = {"first_seen": now, **_copy(self._saved.state)}
-        self.pending = [Span(*span) for span in self.state.pop("pending", ())]
-        self.written = self.not_taken = self.refused = 0
-        self.progressed_at = time.monotonic()
+    stream: StreamConfig
+    metrics: Mapping[str, Metric]
+    now: float
+    seq: int
+    newest_seq: int
+    state: dict[str, Any]
+    pending: list[Span]
+    history_to_come: list[Span]
+    """The buckets that a backfill has yet to publish."""
+    history_failed: bool
+    written: int = 0
+    not_taken: int = 0
+    refused: int = 0
+    progressed_at: float = field(default_factory=time.monotonic)
 
-    def changes(self) -> Iterator[log.Change]:
-        """Yield the changes from `seq` up to the newest that `record` knows of."""
-        for seq in range(self.seq, self.record.seq, _CHANGES_A_PAGE):
-            size = min(_CHANGES_A_PAGE, self.record.seq - seq)
-            yield from log.since(self.store, self.record.id, seq, size)
+    @abstractmethod
+    def changes(self) -> Iterator[Change]:
+        """Yield the changes after `seq`, through `newest_seq`."""
+
+    @abstractmethod
+    def points(self, span: Span) -> Iterator[pa.Table]:
+        """Yield published points in time order, in bounded tables of whole buckets."""
+
+    @abstractmethod
+    def anomalies(self, span: Span) -> pa.Table: ...
+
+    @abstractmethod
+    def gaps(self, span: Span) -> list[Entry]: ...
+
+    @abstractmethod
+    def unsettled(self, overdue_after: int | None) -> tuple[list[Entry], list[Entry]]:
+        """Return the buckets that live collection has open, and those of them that are overdue."""
+
+    @abstractmethod
+    def note(self, detail: str, count: int, key: str) -> None:
+        """Record that something was left out."""
+
+    @abstractmethod
+    def save(self, error: str | None = None) -> None: ...
 
     def catch_up(self) -> None:
         """Make every bucket that has changed in any way pending."""
         self.owe([change.span for change in self.changes()])
-        self.seq = self.record.seq
+        self.seq = self.newest_seq
 
     def start_over(self, copy: str) -> None:
         """Make all that is stored pending, for the copy of that name, which is now empty."""
@@ -75,57 +94,36 @@ class Feed:
         """Cut what is pending into bounded runs of whole buckets, each with all its points."""
         for lo, hi in spans.subtract(self.pending, [Span(until, END)]):
             parts: list[pa.Table] = []
-            for part in points.batches(self.store, self.record, lo, hi):
+            for part in self.points(Span(lo, hi)):
                 if sum(map(len, parts)) >= _POINTS_A_PIECE:
                     cut = self.snap_ending(seconds(part["end"][:1])[0])
                     yield Span(lo, cut), pa.concat_tables(parts)
                     lo, parts = cut, []
                 parts.append(part)
-            yield Span(lo, hi), pa.concat_tables(parts or [points.SCHEMA.empty_table()])
+            yield Span(lo, hi), pa.concat_tables(parts or [POINTS.empty_table()])
 
     def snap_ending(self, end: float) -> int:
         """Return the bucket that has this end."""
-        return self.policy.snap_of(int(end) - 1)
+        return self.stream.policy.snap_of(int(end) - 1)
 
     def starts(self, span: Span) -> tuple[int, int]:
         """Return the half-open range in which the `start` of these buckets lies."""
-        return self.policy.bucket(span.lo).start, self.policy.bucket(span.hi).start
-
-    def note(self, detail: str, count: int, key: str) -> None:
-        """Record that something was left out."""
-        detail = f"{self._name.removeprefix('sink/')}: {detail}"
-        notice = notices.Notice("sink", detail, self.now, count, f"{self._name}/{key}")
-        notices.record(self.store, self.record.id, [notice])
-
-    def save(self, error: str | None = None) -> None:
-        cursor = log.Cursor(self.seq, _copy({**self.state, "pending": self.pending}), error)
-        if cursor != self._saved:
-            log.save_cursor(self.store, self.record.id, self._name, cursor, self._lease)
-            self._saved = cursor
+        bucket = self.stream.policy.bucket
+        return bucket(span.lo).start, bucket(span.hi).start
 
 
 class Sink(ABC, Generic[C]):
-    together: ClassVar[bool] = False
-    """Whether streams share its writes. If so, it gets all their feeds in one call, and only one
-    process delivers to it at a time. If not, each call has one feed."""
-    overwrites: ClassVar[bool] = False
-    """Whether a write replaces what is there. Such a sink starts over when its `copy` is unset."""
-
-    def __init__(self, config: C, site: Site) -> None:
-        self.config, self.site = config, site
+    def __init__(self, config: C) -> None:
+        self.config = config
 
     @abstractmethod
-    def deliver(self, feeds: Sequence[Feed]) -> None:
-        """Bring the destination up to date, or raise. The feeds are saved either way."""
+    def deliver(self, outboxes: Sequence[Outbox]) -> None:
+        """Bring the destination up to date, or raise. The outboxes are saved either way."""
 
     def close(self) -> None:
         """Let go of connections."""
 
 
-def seconds(instants: Any) -> NDArray[np.int64]:
+def seconds(instants: Any) -> Integers:
     """Turn a column of instants into seconds since the epoch."""
     return np.asarray(instants.cast(pa.int64()).to_numpy(), np.int64) // 1_000_000
-
-
-def _copy(state: Any) -> Any:
-    return json.loads(json.dumps(state))

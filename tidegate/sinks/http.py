@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 import requests
 import tenacity
 
-from tidegate.config.sinks import HttpSinkConfig
 from tidegate.errors import TidegateError
 from tidegate.redaction import remember
+from tidegate.sinks.settings import HttpSinkConfig
 
 ATTEMPTS = 3
 FIRST_PAUSE = 0.25
@@ -26,7 +26,7 @@ class Endpoint:
         self.host = parts.netloc.rpartition("@")[2]
         # A server's error page may quote the part of the address that it saw.
         remember(parts.query)
-        if config.type == "webhook" and len(parts.path) > len("/webhooks/"):
+        if "url" in config.secret_keys and len(parts.path) > len("/webhooks/"):
             remember(parts.path)
 
     def close(self) -> None:

@@ -2,15 +2,14 @@
 
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
-from tidegate.sources.base import Notes, Source
+from tidegate.sources.base import Source, SourceState
 
 
-def open_source(site: Site, stream: StreamConfig, notes: Notes | None = None) -> Source:
+def open_source(site: Site, stream: StreamConfig, state: SourceState | None = None) -> Source:
     """Return the stream's source. Engines and drivers are imported only when needed."""
     if stream.connection is None:
-        from tidegate.sources.files import open_files
+        from tidegate.sources.files.source import FileSource
 
-        return open_files(stream, notes)
-    from tidegate.sources.sql import open_table
-
-    return open_table(stream, site.connection(stream.connection))
+        return FileSource(stream, state)
+    source: Source = site.connection(stream.connection).open(stream)
+    return source

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Protocol, Self
 
 from tidegate.config.stream import StreamConfig
 from tidegate.rules.policy import Bucket
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Reject:
 class Result:
     """One complete read. Anything less is a `SourceError`."""
 
-    frame: pa.Table
+    frame: "pa.Table"
+    rows: Mapping[int, int] = field(default_factory=dict)
+    """By snap: source rows, whatever points they make. A bucket with none is left out."""
     rejected: int = 0
     rejects: Sequence[Reject] = ()
     """The first hundred or so of the `rejected` rows."""
@@ -38,13 +41,13 @@ class Result:
 class Arrivals:
     """When the rows of some buckets became visible."""
 
-    table: pa.Table
+    table: "pa.Table"
     """int64 columns `snap`, `arrived` (epoch seconds, rounded up) and `rows`."""
     evidence: str
     """Where the times came from, in words for the user."""
 
 
-class Notes(Protocol):
+class SourceState(Protocol):
     """What a source learnt about a stream's data, kept between runs. Losing it must be safe."""
 
     def load(self) -> dict[str, str]: ...

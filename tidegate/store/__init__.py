@@ -5,6 +5,6 @@ compose: one that is called inside `with store.write():` joins that transaction.
 """
 
 from tidegate.store.database import Store, open_store
-from tidegate.store.records import JobRecord, JobState, Lane, StreamRecord
+from tidegate.store.records import JobRecord, JobState, StreamRecord
 
-__all__ = ["JobRecord", "JobState", "Lane", "Store", "StreamRecord", "open_store"]
+__all__ = ["JobRecord", "JobState", "Store", "StreamRecord", "open_store"]

@@ -43,6 +43,13 @@ def extents(
     return [(a if lo is None else max(a, lo), b if hi is None else min(b, hi)) for a, b in found]
 
 
+def sizes(store: Store, stream_id: int, lo: int, hi: int) -> list[tuple[int, int]]:
+    """Return the end and the number of rows of each block of points that reaches into a range."""
+    query = select(blocks.c.hi, blocks.c.size).where(*_overlapping(stream_id, "points", lo, hi))
+    with store.read() as db:
+        return [(end, size) for end, size in db.execute(query.order_by(blocks.c.hi))]
+
+
 def replace(
     store: Store, stream_id: int, layer: Layer, snaps: Collection[int], frame: pa.Table
 ) -> None:

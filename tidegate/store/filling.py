@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tidegate import frames
+from tidegate.metrics.fill import filled, no_rows
 from tidegate.rules.settle import Entry, State
-from tidegate.store import blocks, ledger, schema
+from tidegate.store import blocks, ledger
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
 
@@ -24,19 +25,18 @@ def for_gaps(
     buckets = frames.by_snap(frame)
     last = None if entries[0].rows else _last_with_data(store, record, entries[0].snap)
     if last is None and stream.fill == "zero" and not stream.dimensions:
-        last = frames.no_rows()
+        last = no_rows()
     fills = [frames.empty(stream.metrics)]
     for entry in entries:
         if entry.state is State.GAP:
-            fills.append(frames.filled(stream.fill, stream.parsed_metrics, last, entry.snap))
+            fills.append(filled(stream.fill, stream.parsed_metrics, last, entry.snap))
         else:
             last = buckets.get(entry.snap, last)
     return frames.concat(fills)
 
 
 def _last_with_data(store: Store, record: StreamRecord, before: int) -> pa.Table | None:
-    collected = schema.ledger.c.state == State.COLLECTED
-    found = ledger.entries(store, record.id, hi=before, where=[collected], last=1)
+    found = ledger.entries(store, record.id, hi=before, where=[ledger.IS_COLLECTED], last=1)
     if not found:
         return None
     return blocks.read(store, record.id, "points", found[0].snap, found[0].snap + 1)

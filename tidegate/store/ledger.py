@@ -7,9 +7,15 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, bindparam, func, select, update
 
 from tidegate.rules.settle import Entry, State
+from tidegate.store import schema
 from tidegate.store.database import Store, upsert
 from tidegate.store.records import JobState, StreamRecord
-from tidegate.store.schema import IS_ANOMALOUS, IS_GAP, IS_LATE, IS_OPEN, jobs, ledger, streams
+from tidegate.store.schema import IS_LATE, jobs, ledger, streams
+
+# Conditions that callers may give as `where`.
+IS_OPEN, IS_GAP, IS_ANOMALOUS = schema.IS_OPEN, schema.IS_GAP, schema.IS_ANOMALOUS
+IS_PUBLISHED, IS_COLLECTED = ledger.c.revision > 0, ledger.c.state == State.COLLECTED
+HAS_ROWS = ledger.c.rows > 0
 
 _FIELDS = [field.name for field in fields(Entry)]
 _COLUMNS = [ledger.c[name] for name in _FIELDS]
@@ -89,13 +95,35 @@ def published(
     *,
     last: int | None = None,
 ) -> list[Entry]:
-    return entries(store, stream_id, lo, hi, where=[ledger.c.revision > 0], last=last)
+    return entries(store, stream_id, lo, hi, where=[IS_PUBLISHED], last=last)
 
 
 def snaps(store: Store, stream_id: int, *where: Any) -> list[int]:
     query = select(ledger.c.snap).where(within(stream_id), *where).order_by(ledger.c.snap)
     with store.read() as db:
         return list(db.scalars(query))
+
+
+def bounds(store: Store, stream_id: int, *where: Any) -> tuple[int, int] | None:
+    """Return the first snap and the last, if there are any."""
+    ends = (
+        select(end(ledger.c.snap)).where(within(stream_id), *where) for end in (func.min, func.max)
+    )
+    with store.read() as db:
+        first, last = map(db.scalar, ends)
+    return None if first is None or last is None else (first, last)
+
+
+def count(store: Store, stream_id: int, lo: int | None = None, hi: int | None = None) -> int:
+    with store.read() as db:
+        return db.scalar(select(func.count()).where(within(stream_id, lo, hi))) or 0
+
+
+def published_buckets(store: Store, stream_id: int, lo: int, hi: int) -> list[tuple[int, ...]]:
+    """Return `snap`, `start` and `end` alone, which is much quicker than whole entries."""
+    query = select(*_COLUMNS[:3]).where(within(stream_id, lo, hi), IS_PUBLISHED)
+    with store.read() as db:
+        return [tuple(row) for row in db.execute(query.order_by(ledger.c.snap))]
 
 
 def is_empty(store: Store, stream_id: int, lo: int | None = None) -> bool:
@@ -126,7 +154,7 @@ def tallies(store: Store) -> dict[int, Tally]:
         "late_rows": (func.sum(ledger.c.late_rows), IS_LATE),
         "anomalies": (func.sum(ledger.c.anomalies), IS_ANOMALOUS),
     }
-    newest = select(ledger.c.end).where(ledger.c.stream_id == streams.c.id, ledger.c.revision > 0)
+    newest = select(ledger.c.end).where(ledger.c.stream_id == streams.c.id, IS_PUBLISHED)
     newest = newest.order_by(ledger.c.snap.desc()).limit(1)
     with store.read() as db:
         for stream_id, end in db.execute(select(streams.c.id, newest.scalar_subquery())):

@@ -3,31 +3,18 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import Row, insert, select
 
 from tidegate.errors import Fenced
+from tidegate.rules.lanes import Change, ChangeKind, Lane
 from tidegate.rules.spans import Span
 from tidegate.store import leases, streams
 from tidegate.store.database import Store, upsert
-from tidegate.store.records import Lane
 from tidegate.store.schema import changes, cursors
 
-Kind = Literal["publish", "revise", "score"]
 SCORER = "scorer"
-
-
-@dataclass(frozen=True)
-class Change:
-    """Some published buckets in `span` are new, have a new revision, or have new bands."""
-
-    seq: int
-    span: Span
-    lane: Lane
-    """Who made it. A tail that live collection settles counts as live, and a revision never."""
-    kind: Kind
-    at: float
 
 
 @dataclass(frozen=True)
@@ -39,7 +26,7 @@ class Cursor:
 
 
 def append(
-    store: Store, stream_id: int, spans: Iterable[Span], lane: Lane, kind: Kind, now: float
+    store: Store, stream_id: int, spans: Iterable[Span], lane: Lane, kind: ChangeKind, now: float
 ) -> None:
     """Log changes, in the transaction that makes them."""
     with store.write() as db:

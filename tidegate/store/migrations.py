@@ -7,9 +7,16 @@ from sqlalchemy import Connection, insert, inspect, select, update
 from tidegate.errors import StoreError
 from tidegate.store.schema import meta, metadata
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-STEPS: dict[int, Callable[[Connection], None]] = {}
+
+def _from_format_1(db: Connection) -> None:
+    from tidegate.store.format_2 import upgrade
+
+    upgrade(db)
+
+
+STEPS: dict[int, Callable[[Connection], None]] = {1: _from_format_1}
 """`STEPS[n]` turns format n into format n + 1."""
 
 _IS_VERSION = meta.c.key == "format_version"

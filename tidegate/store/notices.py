@@ -12,14 +12,14 @@ from tidegate.store import streams
 from tidegate.store.database import Store, upsert
 from tidegate.store.schema import notices
 
-Kind = Literal["rejected", "refused", "late", "sink"]
+NoticeKind = Literal["rejected", "refused", "late", "sink"]
 
 _LONGEST = 1000
 
 
 @dataclass(frozen=True)
 class Notice:
-    kind: Kind
+    kind: NoticeKind
     detail: str
     at: float
     count: int = 1

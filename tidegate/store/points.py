@@ -9,29 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidegate import frames
-from tidegate.frames import DIMENSIONS, ROWS, SNAP
+from tidegate.frames import DIMENSIONS, INSTANT, POINTS, ROWS, SNAP
+from tidegate.metrics import Metric
 from tidegate.rules import spans
 from tidegate.rules.settle import Entry
 from tidegate.store import blocks, ledger, schema
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
-
-INSTANT = pa.timestamp("us", "UTC")
-SCHEMA = pa.schema(
-    [
-        ("metric", pa.string()),
-        ("dimensions", pa.string()),
-        ("start", INSTANT),
-        ("end", INSTANT),
-        ("value", pa.float64()),
-        ("revision", pa.int64()),
-        ("expected", pa.float64()),
-        ("lower", pa.float64()),
-        ("upper", pa.float64()),
-        ("anomaly", pa.bool_()),
-    ]
-)
-"""`dimensions` is a JSON object, as text. The last four are null for a point with no band."""
 
 BAND = ("expected", "lower", "upper")
 
@@ -39,11 +23,6 @@ BAND = ("expected", "lower", "upper")
 def band_column(part: str, metric: str) -> str:
     """Name a column of the `bands` layer, whose frames have three for each metric."""
     return f"{part}:{metric}"
-
-
-def is_volume(metric: str) -> bool:
-    """Whether the metric is judged as 0 where a series has no rows, whatever was published."""
-    return metric.lower().startswith("row_count")
 
 
 def frame(
@@ -74,7 +53,7 @@ def read(
             _points(store, record, a, b, metric, dimensions, only_anomalies=False)
             for a, b in blocks.extents(store, record.id, "points", lo, hi)
         ]
-    return pa.concat_tables(parts) if parts else SCHEMA.empty_table()
+    return pa.concat_tables(parts) if parts else POINTS.empty_table()
 
 
 def batches(
@@ -106,7 +85,7 @@ def anomalies(
             if inside := [span for span in flagged if span.lo < b and span.hi > a]:
                 a, b = max(a, inside[0].lo), min(b, inside[-1].hi)
                 parts.append(_points(store, record, a, b, None, None, only_anomalies=True))
-    return pa.concat_tables(parts) if parts else SCHEMA.empty_table()
+    return pa.concat_tables(parts) if parts else POINTS.empty_table()
 
 
 def _points(
@@ -130,7 +109,9 @@ def _points(
     known = dict.fromkeys([*record.config.metrics, *frames.metric_names(wide)])
     names = [name for name in known if metric in (None, name)]
     wide = _joined(wide, bands, keep_unmatched_bands=only_anomalies)
-    return to_points(wide, names, entries, only_anomalies=only_anomalies)
+    return to_points(
+        wide, [record.metrics[name] for name in names], entries, only_anomalies=only_anomalies
+    )
 
 
 def _joined(wide: pa.Table, bands: pa.Table, *, keep_unmatched_bands: bool) -> pa.Table:
@@ -146,14 +127,15 @@ def _joined(wide: pa.Table, bands: pa.Table, *, keep_unmatched_bands: bool) -> p
 
 def to_points(
     wide: pa.Table,
-    metrics: Sequence[str],
+    definitions: Sequence[Metric],
     entries: Sequence[Entry],
     *,
     only_anomalies: bool = False,
 ) -> pa.Table:
     """Turn a sorted frame, with or without band columns, into a row for each point."""
+    metrics = [metric.name for metric in definitions]
     if not len(wide) or not metrics:
-        return SCHEMA.empty_table()
+        return POINTS.empty_table()
 
     def grid(names: Sequence[str]) -> Any:
         return np.column_stack([frames.values(wide, name) for name in names])
@@ -161,7 +143,7 @@ def to_points(
     value = grid(metrics)
     expected, lower, upper = (grid([band_column(part, m) for m in metrics]) for part in BAND)
     no_rows = ~(frames.values(wide, ROWS) > 0)[:, None]
-    judged = np.where(no_rows, [0.0 if is_volume(m) else np.nan for m in metrics], value)
+    judged = np.where(no_rows, [0.0 if m.formula.is_volume else np.nan for m in definitions], value)
     anomaly = (judged < lower) | (judged > upper)
     unjudged = np.isnan(judged) | (np.isnan(lower) & np.isnan(upper))
     if only_anomalies:
@@ -181,4 +163,4 @@ def to_points(
         *(pa.array(part[keep], mask=~np.isfinite(part[keep])) for part in (expected, lower, upper)),
         pa.array(anomaly[keep], mask=unjudged[keep]),
     ]
-    return pa.table(columns, schema=SCHEMA)
+    return pa.table(columns, schema=POINTS)

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from sqlalchemy import case, update
 
 from tidegate.rules import spans
+from tidegate.rules.lanes import Lane
 from tidegate.rules.settle import Entry, State
-from tidegate.rules.spans import Span
+from tidegate.rules.spans import END, Span
 from tidegate.store import blocks, filling, jobs, ledger, log, schema, streams
 from tidegate.store.database import Store
-from tidegate.store.records import Lane, StreamRecord
-
-END = 2**62
-"""A position past every bucket."""
+from tidegate.store.records import StreamRecord
 
 
 @dataclass(frozen=True)

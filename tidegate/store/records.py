@@ -1,18 +1,15 @@
 """Streams and jobs as the store holds them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
 from tidegate.config.stream import StreamConfig
+from tidegate.metrics import Metric
 from tidegate.rules.spans import Span
 
 Origin = Literal["file", "api"]
-
-
-class Lane(StrEnum):
-    HISTORY = "history"
-    LIVE = "live"
 
 
 class JobState(StrEnum):
@@ -31,6 +28,8 @@ class StreamRecord:
     """Unique across stores. A stream that is dropped and made again gets a new one."""
     name: str
     config: StreamConfig
+    metrics: Mapping[str, Metric]
+    """By name: the definition of every metric that it has had, since their points stay."""
     origin: Origin
     created_at: float
     created_snap: int

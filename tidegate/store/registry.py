@@ -7,23 +7,17 @@ from dataclasses import replace
 
 from sqlalchemy import delete, select
 
+from tidegate.config import digests
 from tidegate.config.changes import bucketing, changed_meaning, check_change
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
 from tidegate.rules import spans
 from tidegate.rules.spans import Span
-from tidegate.store import jobs, leases, ledger, log, notes, schema, streams
+from tidegate.store import jobs, leases, ledger, log, schema, source_state, streams
 from tidegate.store.database import Store, insert_for, upsert
 from tidegate.store.records import JobRecord, JobState, Origin, StreamRecord
 
 _log = logging.getLogger(__name__)
-
-# What a source remembers of its files depends on how it was told to read them.
-_HOW_TO_READ = {
-    *("path", "files", "format", "encoding", "delimiter", "decimal", "header_line"),
-    *("timestamp", "timestamp_format", "timestamp_timezone", "timezone", "arrival_column"),
-    *("where", "dimensions", "metrics", "max_rejected"),
-}
 
 
 def check(store: Store, stream: StreamConfig, *, hard_reset: bool = False) -> None:
@@ -52,7 +46,7 @@ def retry(
     with store.write():
         record = _apply(store, stream, origin, now, hard_reset=hard_reset)
         if hard_reset:
-            if stream.is_events:
+            if not stream.can.read_again:
                 raise ConfigError(f"{stream.name}: events cannot be read again.")
             if reason := objection(stream, record.created_at, record.created_snap):
                 raise ConfigError(f"{stream.name}: nothing was reset. {reason}")
@@ -74,8 +68,8 @@ def objection(stream: StreamConfig, created_at: float, created_snap: int) -> str
         return None
     if not stream.backfill:
         return "history_start is set, but so is backfill: false."
-    if stream.is_events:
-        return "A Pub/Sub source has no history to read. Remove history_start."
+    if not stream.can.history:
+        return "Its source has no history to read. Remove history_start."
     return stream.history.objection(stream.policy, created_at, created_snap)
 
 
@@ -86,6 +80,7 @@ def _apply(
     record = streams.lock(store, found.id if found else _create(store, stream, origin, now))
     old = record.config
     values: dict[str, object] = {"definition": json.dumps(stream.definition()), "origin": origin}
+    values["metrics"] = streams.encode_metrics([*record.metrics.values(), *stream.parsed_metrics])
     if not ledger.is_empty(store, record.id):
         check_change(old, stream, hard_reset=hard_reset)
         if not hard_reset and (added := [m for m in stream.metrics if m not in old.metrics]):
@@ -98,8 +93,8 @@ def _apply(
         leases.revoke(store, leases.job_lease(record.id))
         last = stream.policy.last_due(record.created_at)
         values.update(created_snap=last, live_first=last, live_cursor=last)
-    if old.model_dump(include=_HOW_TO_READ) != stream.model_dump(include=_HOW_TO_READ):
-        notes.forget(store, record.id, notes.SOURCE)
+    if (digests.meaning(old), old.max_rejected) != (digests.meaning(stream), stream.max_rejected):
+        source_state.forget(store, record.id)
     if stream.detect and not old.detect:
         # What was published before is history to the scorer, and must raise no alert.
         scorer = log.cursor(store, record.id, log.SCORER)
@@ -118,6 +113,7 @@ def _create(store: Store, stream: StreamConfig, origin: Origin, now: float) -> i
             uid=uuid.uuid4().hex,
             name=stream.name,
             definition=json.dumps(stream.definition()),
+            metrics=streams.encode_metrics(stream.parsed_metrics),
             origin=origin,
             created_at=now,
             **dict.fromkeys(("created_snap", "live_first", "live_cursor", "history_cursor"), last),
@@ -130,7 +126,7 @@ def _create(store: Store, stream: StreamConfig, origin: Origin, now: float) -> i
 
 def _new_generation(store: Store, record: StreamRecord) -> StreamRecord:
     streams.update(store, record.id, generation=record.generation + 1, epoch=record.epoch + 1)
-    notes.forget(store, record.id, notes.SOURCE)
+    source_state.forget(store, record.id)
     return streams.lock(store, record.id)
 
 

@@ -8,10 +8,11 @@ from sqlalchemy import func, insert, select
 
 from tidegate import frames
 from tidegate.rules import spans
+from tidegate.rules.lanes import Lane
 from tidegate.rules.settle import Entry, State
 from tidegate.store import blocks, filling, ledger, log, schema, streams
 from tidegate.store.database import Store
-from tidegate.store.records import Lane, StreamRecord
+from tidegate.store.records import StreamRecord
 from tidegate.store.schema import revisions
 
 

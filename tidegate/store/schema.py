@@ -40,6 +40,7 @@ streams = Table(
     _required("uid", Text),
     Column("name", Text, nullable=False, unique=True),
     _required("definition", Text),
+    _required("metrics", Text),
     _required("origin", Text),
     _required("created_at", Double),
     _required("created_snap", BigInteger),
@@ -135,8 +136,8 @@ revisions = _per_stream(
     _required("data", LargeBinary),
 )
 
-sightings = _per_stream(
-    "sightings",
+arrival_samples = _per_stream(
+    "arrival_samples",
     _key("snap", BigInteger),
     _key("rows", BigInteger),
     _required("first_at", Double),
@@ -170,6 +171,9 @@ notices = _per_stream(
     _required("detail", Text),
 )
 
-notes = _per_stream("notes", _key("topic", Text), _key("key", Text), _required("value", Text))
+source_state = _per_stream("source_state", _key("key", Text), _required("value", Text))
+partials = _per_stream(
+    "partials", _key("snap", BigInteger), _key("part", Text), Column("data", LargeBinary)
+)
 
 PER_STREAM = [table for table in metadata.tables.values() if "stream_id" in table.c]

@@ -8,7 +8,7 @@ from sqlalchemy import case
 
 from tidegate import frames
 from tidegate.rules.settle import Entry
-from tidegate.store import blocks, jobs, ledger, revising, schema, sightings, streams
+from tidegate.store import arrival_samples, blocks, jobs, ledger, revising, schema, streams
 from tidegate.store.database import Store
 from tidegate.store.leases import Lease
 from tidegate.store.records import StreamRecord
@@ -78,7 +78,7 @@ def stage_live(
         late = {snap: max(0, rows - old[snap].rows) for snap, rows in closed.items()}
         late = {snap: rows for snap, rows in late.items() if rows != old[snap].late_rows}
         ledger.set_column(store, record.id, "late_rows", late)
-        sightings.record(store, record.id, {e.snap: e.rows for e in taken} | closed, now)
+        arrival_samples.record(store, record.id, {e.snap: e.rows for e in taken} | closed, now)
         return taken
 
 

@@ -1,6 +1,8 @@
 """Reads, locks and removes streams. `registry.py` creates and changes them."""
 
 import json
+from collections.abc import Iterable
+from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +12,7 @@ from sqlalchemy import update as update_rows
 from tidegate.config.fields import validate
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Fenced
+from tidegate.metrics import Metric
 from tidegate.store import leases, schema
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
@@ -67,8 +70,18 @@ def drop(store: Store, stream_id: int) -> None:
         leases.revoke(store, leases.job_lease(stream_id))
 
 
+def encode_metrics(metrics: Iterable[Metric]) -> str:
+    return json.dumps({metric.name: asdict(metric) for metric in metrics})
+
+
+@lru_cache(maxsize=10_000)
+def _metrics(encoded: str) -> dict[str, Metric]:
+    return {name: Metric(**definition) for name, definition in json.loads(encoded).items()}
+
+
 def _record(row: Row[Any]) -> StreamRecord:
     fields = row._asdict()
+    fields["metrics"] = _metrics(row.metrics)
     return StreamRecord(config=_config(fields.pop("definition")), **fields)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tidegate.sources.files import scan, unpack
+from tidegate.sources.files.formats import unpack
+from tidegate.sources.files.scanning import scan
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from tidegate import frames
 from tidegate.config.fields import validate
 from tidegate.config.stream import StreamConfig
-from tidegate.sources.files import open_files
+from tidegate.sources.files.source import FileSource
 
 NOW = 2_000_000_000
 
@@ -15,7 +15,7 @@ def at(text):
     return int(datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp())
 
 
-class Notes(dict):
+class State(dict):
     def load(self):
         return dict(self)
 
@@ -31,9 +31,9 @@ def write(path, content):
     return path
 
 
-def source(path, notes=None, **settings):
+def source(path, state=None, **settings):
     settings = {"name": "s", "path": str(path), "timestamp": "ts", "interval": "1h", **settings}
-    return open_files(validate(StreamConfig, settings, "s"), notes)
+    return FileSource(validate(StreamConfig, settings, "s"), state)
 
 
 def buckets(opened, lo="2024-01-01", hi="2024-04-01"):
@@ -41,8 +41,8 @@ def buckets(opened, lo="2024-01-01", hi="2024-04-01"):
     return opened.stream.policy.buckets(at(lo) + 1, at(hi) + 1)
 
 
-def read(path, lo="2024-01-01", hi="2024-04-01", notes=None, now=NOW, **settings):
-    with source(path, notes, **settings) as opened:
+def read(path, lo="2024-01-01", hi="2024-04-01", state=None, now=NOW, **settings):
+    with source(path, state, **settings) as opened:
         return Read(opened, opened.read(buckets(opened, lo, hi), now))
 
 

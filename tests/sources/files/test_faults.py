@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.sources.files.kit import NOW, Notes, Read, buckets, read, source, write
+from tests.sources.files.kit import NOW, Read, State, buckets, read, source, write
 from tidegate.errors import SourceError
-from tidegate.sources.files import aggregate, readers, scan, text, unpack
 from tidegate.sources.files import source as source_module
+from tidegate.sources.files.aggregation import answer
+from tidegate.sources.files.formats import decoder, text, unpack
+from tidegate.sources.files.scanning import scan
 
 ROW = "2024-03-01 10:00,5\n"
 CSV = ("ts,v\n" + "".join(f"2024-03-01 10:00,{n}\n" for n in range(300))).encode()
@@ -79,11 +81,11 @@ def test_max_rejected_is_a_share_of_the_rows(tmp_path):
     path = write(tmp_path / "a.csv", "ts,v\n" + ROW * 99 * 150 + "x,1\n" * 150)
     result = read(path).result
     assert (result.rejected, len(result.rejects)) == (150, 100)
-    notes = Notes()
+    state = State()
     write(path, "ts,v\n" + ROW * 98 + "x,1\n" * 2)
     for lo, hi in [("2024-03-01", "2024-03-02"), ("2024-03-02", "2024-03-03")]:
         with pytest.raises(SourceError, match=r"2 of 100 rows .* 0\.01.*a\.csv, line 100: 'x' in"):
-            read(path, lo, hi, notes)
+            read(path, lo, hi, state)
 
 
 def parquet_bytes():
@@ -108,7 +110,7 @@ WHOLE = {
 def test_a_cut_off_file_gives_no_total_until_it_is_whole(tmp_path, name):
     whole = WHOLE[name]
     write(tmp_path / "other.csv", "ts,v\n" + ROW)
-    with source(tmp_path, Notes(), max_rejected=1) as opened:
+    with source(tmp_path, State(), max_rejected=1) as opened:
         for size in (len(whole) // 2 + 7, len(whole) - 1, *([] if "quoted" in name else [3])):
             write(tmp_path / name, whole[:size])
             with pytest.raises(SourceError, match=f"{name} is cut off"):
@@ -182,7 +184,7 @@ def test_too_many_series(tmp_path):
 def meddle(monkeypatch):
     """Runs some actions, one after each piece that is read."""
     monkeypatch.setattr(source_module, "_PAUSES", (0, 0, 0))
-    actions, pieces = [], readers.Readers.pieces
+    actions, pieces = [], decoder.Decoder.pieces
 
     def meddling(self, opened):
         for piece in pieces(self, opened):
@@ -190,7 +192,7 @@ def meddle(monkeypatch):
                 actions.pop(0)()
             yield piece
 
-    monkeypatch.setattr(readers.Readers, "pieces", meddling)
+    monkeypatch.setattr(decoder.Decoder, "pieces", meddling)
     return actions
 
 
@@ -226,7 +228,7 @@ def test_a_file_that_never_stands_still_is_an_error(tmp_path, meddle):
 
 
 def test_parquet_that_is_replaced_under_duckdb_is_read_again(tmp_path, monkeypatch):
-    path, add = tmp_path / "a.parquet", aggregate.Answer.add
+    path, add = tmp_path / "a.parquet", answer.Answer.add
     pq.write_table(pa.table({"ts": [datetime(2024, 3, 1)]}), path)
 
     def add_then_replace(*arguments):
@@ -234,7 +236,7 @@ def test_parquet_that_is_replaced_under_duckdb_is_read_again(tmp_path, monkeypat
         monkeypatch.undo()
         pq.write_table(pa.table({"ts": [datetime(2024, 3, 2)] * 2}), path)
 
-    monkeypatch.setattr(aggregate.Answer, "add", add_then_replace)
+    monkeypatch.setattr(answer.Answer, "add", add_then_replace)
     assert read(path).points == {"03-02 00:00": 2}
 
 

@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from tests.sources.files.kit import NOW, Notes, Read, at, buckets, read, source, write
+from tests.sources.files.kit import NOW, Read, State, at, buckets, read, source, write
 from tidegate import objects
 from tidegate.errors import ConfigError, SourceError
-from tidegate.sources.files import carry
-from tidegate.sources.files.pattern import Pattern
+from tidegate.sources.files.listing.pattern import Pattern
+from tidegate.sources.files.scanning import edge_cache
 
 TREE = [
     *("a.csv", "b1.csv", "b[1].csv", "100%.csv", "notes.txt", "README", "_SUCCESS", ".a.csv.crc"),
@@ -137,17 +137,17 @@ def day(tmp_path, name, *times):
     )
 
 
-def one(tmp_path, number, notes):
+def one(tmp_path, number, state):
     lo, hi = (f"2024-03-{n:02}" for n in (number, number + 1))
-    return read(tmp_path / "%Y-%m-%d*.csv", lo, hi, notes, interval="1d")
+    return read(tmp_path / "%Y-%m-%d*.csv", lo, hi, state, interval="1d")
 
 
-@pytest.mark.parametrize("notes", [Notes, lambda: None], ids=["notes", "no notes"])
-def test_rows_in_a_neighbouring_file_count_in_their_own_bucket(tmp_path, notes):
+@pytest.mark.parametrize("state", [State, lambda: None], ids=["state", "no state"])
+def test_rows_in_a_neighbouring_file_count_in_their_own_bucket(tmp_path, state):
     day(tmp_path, "01", "01 12:00", "02 00:01")
     day(tmp_path, "02", "01 23:59", "02 12:00")
-    notes = notes()
-    first, second = one(tmp_path, 1, notes), one(tmp_path, 2, notes)
+    state = state()
+    first, second = one(tmp_path, 1, state), one(tmp_path, 2, state)
     assert (first.points, second.points) == ({"03-01 00:00": 2}, {"03-02 00:00": 2})
     assert first.rejects == second.rejects == []
 
@@ -155,38 +155,38 @@ def test_rows_in_a_neighbouring_file_count_in_their_own_bucket(tmp_path, notes):
 @pytest.mark.parametrize("name", ["02", "09"])
 def test_a_row_that_missed_its_bucket_is_reported_and_found_by_an_audit(tmp_path, name):
     day(tmp_path, "01", "01 12:00")
-    notes = Notes()
-    before = one(tmp_path, 1, notes).result.versions
+    state = State()
+    before = one(tmp_path, 1, state).result.versions
     day(tmp_path, name, f"{name} 12:00", "01 23:00")
-    ((line, reason),) = one(tmp_path, int(name), notes).rejects
+    ((line, reason),) = one(tmp_path, int(name), state).rejects
     assert (line, reason[:42]) == (3, "its time, 2024-03-01T23:00:00Z, is outside")
-    with source(tmp_path / "%Y-%m-%d*.csv", notes, interval="1d") as opened:
+    with source(tmp_path / "%Y-%m-%d*.csv", state, interval="1d") as opened:
         assert opened.versions(buckets(opened, "2024-03-01", "2024-03-02")) != before
-    assert one(tmp_path, 1, notes).points == {"03-01 00:00": 2}
+    assert one(tmp_path, 1, state).points == {"03-01 00:00": 2}
 
 
 def test_a_window_that_samples_finds_rows_in_the_file_before_it(tmp_path):
     day(tmp_path, "01", "01 12:00", "02 00:01")
     day(tmp_path, "02", "02 12:00")
     settings = {"interval": "2d", "window": "1d", "latency": "1d"}
-    found = read(tmp_path / "%Y-%m-%d.csv", "2024-03-03", "2024-03-04", Notes(), **settings)
+    found = read(tmp_path / "%Y-%m-%d.csv", "2024-03-03", "2024-03-04", State(), **settings)
     assert found.points == {"03-02 00:00": 2}
 
 
 def test_an_audit_finds_rows_in_the_file_before_the_first_live_bucket(tmp_path):
     day(tmp_path, "01", "01 12:00", "02 00:01")
     day(tmp_path, "02", "02 12:00")
-    notes = Notes()
-    before = one(tmp_path, 2, notes).result.versions
-    with source(tmp_path / "%Y-%m-%d*.csv", notes, interval="1d") as opened:
+    state = State()
+    before = one(tmp_path, 2, state).result.versions
+    with source(tmp_path / "%Y-%m-%d*.csv", state, interval="1d") as opened:
         assert opened.versions(buckets(opened, "2024-03-02", "2024-03-03")) != before
-    assert one(tmp_path, 2, notes).points == {"03-02 00:00": 2}
+    assert one(tmp_path, 2, state).points == {"03-02 00:00": 2}
 
 
 def test_a_backfill_looks_everywhere_once_rows_have_strayed_far(tmp_path):
     day(tmp_path, "01", "01 12:00", "20 12:00")
     day(tmp_path, "25", "25 12:00", "12 12:00")
-    with source(tmp_path / "%Y-%m-%d.csv", Notes(), interval="1d") as opened:
+    with source(tmp_path / "%Y-%m-%d.csv", State(), interval="1d") as opened:
         march = buckets(opened, "2024-03-01", "2024-04-01")
         opened.prepare(march, NOW)
         reads = [Read(opened, opened.read(march[i : i + 7], NOW)) for i in range(0, 31, 7)]
@@ -196,7 +196,7 @@ def test_a_backfill_looks_everywhere_once_rows_have_strayed_far(tmp_path):
 
 def in_chunks(tmp_path, between=lambda: None):
     """Backfill March 1 to 6, two days at a time."""
-    with source(tmp_path / "%Y-%m-%d.csv", Notes(), interval="1d") as opened:
+    with source(tmp_path / "%Y-%m-%d.csv", State(), interval="1d") as opened:
         days, counts = buckets(opened, "2024-03-01", "2024-03-07"), []
         opened.prepare(days, NOW)
         for i in (0, 2, 4):
@@ -209,7 +209,7 @@ def in_chunks(tmp_path, between=lambda: None):
 def test_a_backfill_reads_a_file_at_a_chunks_edge_once_if_it_fits_in_memory(
     tmp_path, opened_files, monkeypatch, room, again
 ):
-    monkeypatch.setattr(carry, "MAX_CARRIED_BYTES", room)
+    monkeypatch.setattr(edge_cache, "MAX_CACHED_BYTES", room)
     names = [f"{n:02}" for n in range(1, 7)]
     for name in names:
         day(tmp_path, name, f"{name} 12:00", *(["02 23:59"] if name == "03" else []))
@@ -263,8 +263,8 @@ def test_latest_with_a_timestamp_goes_by_the_files_that_have_rows_in_the_bucket(
 
 
 def test_a_new_file_is_found_whatever_its_modification_time(tmp_path):
-    notes = Notes()
+    state = State()
     snapshot(tmp_path / "a.csv", at("2024-03-02"), "2024-03-01,1")
-    assert read(tmp_path, notes=notes).points == {"03-01 00:00": 1}
+    assert read(tmp_path, state=state).points == {"03-01 00:00": 1}
     snapshot(tmp_path / "b.csv", 0, "2024-03-01,1")
-    assert read(tmp_path, notes=notes).points == {"03-01 00:00": 2}
+    assert read(tmp_path, state=state).points == {"03-01 00:00": 2}

@@ -6,10 +6,10 @@ from importlib.resources import files
 
 import pytest
 
-from tests.sources.files.kit import NOW, Notes, Read, buckets, read, source
+from tests.sources.files.kit import NOW, Read, State, buckets, read, source
 from tidegate import frames, objects
 from tidegate.errors import SourceError
-from tidegate.sources.files import fetch
+from tidegate.sources.files.formats import download as downloads
 
 FLIGHTS = files("tidegate.demo") / "flights.parquet"
 ROW = b"ts\n2024-03-05 10:00\n"
@@ -92,7 +92,7 @@ def test_a_live_poll_pages_through_open_prefixes_only(s3, request, page, older):
     )
     events.register(event, on_listing)
     request.addfinalizer(lambda: events.unregister(event, on_listing))
-    with source(f"{s3.url}/dt=%Y-%m-%d/*.csv", Notes(), interval="1d") as opened:
+    with source(f"{s3.url}/dt=%Y-%m-%d/*.csv", State(), interval="1d") as opened:
         opened.check()
         result = opened.read(buckets(opened, "2024-03-05", "2024-03-06"), NOW)
         assert Read(opened, result).points == {"03-05 00:00": page + 1}
@@ -116,7 +116,7 @@ def test_an_object_that_is_replaced_after_the_listing_is_listed_again(s3, monkey
 
 
 def test_downloads_keep_to_their_share_of_the_disk(s3, monkeypatch, scratch):
-    monkeypatch.setattr(fetch, "MAX_PREFETCH_BYTES", 3 * len(ROW))
+    monkeypatch.setattr(downloads, "MAX_PREFETCH_BYTES", 3 * len(ROW))
     for n in range(12):
         objects.write_bytes(f"{s3.url}/{n:02}.csv", ROW if n != 8 else b'ts\n"cut')
     most, download = [], objects.download

@@ -9,10 +9,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from tests.sources.files.kit import NOW, Notes, Read, at, buckets, read, source, write
+from tests.sources.files.kit import NOW, Read, State, at, buckets, read, source, write
 from tidegate import frames
-from tidegate.rules.metrics import FUNCTIONS
-from tidegate.sources.files import aggregate, direct, memory, shelf
+from tidegate.metrics.formulas import FORMULAS
+from tidegate.sources.files.aggregation import answer, direct, spill
+from tidegate.sources.files.listing import file_index
 
 
 def days(tmp_path, count=3):
@@ -37,7 +38,7 @@ def test_a_scan_agrees_with_duckdb_reading_parquet_itself(tmp_path, opened_files
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=500)
     pq.write_table(table, tmp_path / "scanned")
     pyarrow.csv.write_csv(table, tmp_path / "a.csv")
-    metrics = [f"{f}({'k' if 'length' in f or 'empty' in f else 'v'})" for f in FUNCTIONS[1:]]
+    metrics = [f"{f}({'k' if 'length' in f or 'empty' in f else 'v'})" for f in list(FORMULAS)[1:]]
     settings = {"dimensions": ["k", "flag"], "metrics": metrics, "where": "k is distinct from 'a'"}
     settings |= {"timezone": "America/New_York", **schedule}
     results = []
@@ -69,8 +70,8 @@ def test_parquet_schemas_may_differ(tmp_path):
 
 @pytest.mark.parametrize("held_bytes", [0, 2**20], ids=["spilled", "in memory"])
 def test_prepared_chunks_share_one_scan(tmp_path, opened_files, monkeypatch, held_bytes):
-    monkeypatch.setattr(shelf, "MAX_HELD_BYTES", held_bytes)
-    monkeypatch.setattr(aggregate, "_PART_ROWS", 2)
+    monkeypatch.setattr(spill, "MAX_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(answer, "_PART_ROWS", 2)
     days(tmp_path, 6)
     write(tmp_path / "bad.csv", "ts,v\nx,1\n")
     with source(tmp_path, interval="1d", dimensions=["v"], max_rejected=0.5) as opened:
@@ -97,8 +98,8 @@ def test_any_other_read_sees_the_files_as_they_are_then(tmp_path):
 @pytest.mark.parametrize(("shuffled", "queries"), [(False, 3), (True, 1)])
 def test_only_ordered_parquet_is_read_chunk_by_chunk(tmp_path, monkeypatch, shuffled, queries):
     monkeypatch.setattr(direct, "_FEW_ROWS", 0)
-    calls, add = [], aggregate.Answer.add
-    monkeypatch.setattr(aggregate.Answer, "add", lambda *args: calls.append(add(*args)))
+    calls, add = [], answer.Answer.add
+    monkeypatch.setattr(answer.Answer, "add", lambda *args: calls.append(add(*args)))
     times = [datetime(2024, 3, 1 + n // 24, n % 24) for n in range(72)]
     if shuffled:
         random.Random(1).shuffle(times)
@@ -112,10 +113,10 @@ def test_only_ordered_parquet_is_read_chunk_by_chunk(tmp_path, monkeypatch, shuf
 
 def test_files_known_to_be_out_of_range_are_not_read_again(tmp_path, opened_files):
     days(tmp_path)
-    notes = Notes()
-    read(tmp_path, "2024-03-01", "2024-03-02", notes)
+    state = State()
+    read(tmp_path, "2024-03-01", "2024-03-02", state)
     opened_files.clear()
-    assert read(tmp_path, "2024-03-02", "2024-03-03", notes).points == {"03-02 10:00": 1}
+    assert read(tmp_path, "2024-03-02", "2024-03-03", state).points == {"03-02 10:00": 1}
     assert opened_files == ["2024-03-02.csv"]
 
     # The same name, size and modification time, but other rows.
@@ -123,28 +124,28 @@ def test_files_known_to_be_out_of_range_are_not_read_again(tmp_path, opened_file
     status = path.stat()
     write(path, path.read_text().replace("03-01", "03-02"))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert read(tmp_path, "2024-03-02", "2024-03-03", notes).points == {"03-02 10:00": 2}
+    assert read(tmp_path, "2024-03-02", "2024-03-03", state).points == {"03-02 10:00": 2}
 
 
 def test_notes_taken_under_other_settings_are_not_used(tmp_path):
     write(tmp_path / "a.csv", "ts\n2024-03-01 23:00\n")
-    notes, second = Notes(), ("2024-03-02", "2024-03-03")
-    assert read(tmp_path, *second, notes).points == {}
-    assert read(tmp_path, *second, notes, timestamp_timezone="America/Lima").points != {}
+    state, second = State(), ("2024-03-02", "2024-03-03")
+    assert read(tmp_path, *second, state).points == {}
+    assert read(tmp_path, *second, state, timestamp_timezone="America/Lima").points != {}
 
 
 def test_notes_stay_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "MOST_DATED_NOTES", 10)
+    monkeypatch.setattr(file_index, "MOST_DATED_FILES", 10)
     days(tmp_path, 20)
-    notes = Notes()
+    state = State()
     for n in range(1, 21):
-        read(tmp_path / "%F.csv", f"2024-03-{n:02}", f"2024-03-{n + 1:02}", notes)
-    assert len(notes) <= 11
-    read(tmp_path, notes=(notes := Notes()))
+        read(tmp_path / "%F.csv", f"2024-03-{n:02}", f"2024-03-{n + 1:02}", state)
+    assert len(state) <= 11
+    read(tmp_path, state=(state := State()))
     for path in sorted(tmp_path.iterdir())[1:]:
         path.unlink()
-    read(tmp_path, notes=notes)
-    assert sum(key.startswith("file ") for key in notes) == 1
+    read(tmp_path, state=state)
+    assert sum(key.startswith("file ") for key in state) == 1
 
 
 @pytest.mark.parametrize(
@@ -152,12 +153,12 @@ def test_notes_stay_bounded(tmp_path, monkeypatch):
 )
 def test_versions_change_for_just_the_buckets_that_did(tmp_path, opened_files, glob, timestamp):
     days(tmp_path, 4)
-    notes, settings = Notes(), {"interval": "1d", "timestamp": timestamp}
-    published = read(tmp_path / glob, "2024-03-01", "2024-03-06", notes, **settings).result.versions
+    state, settings = State(), {"interval": "1d", "timestamp": timestamp}
+    published = read(tmp_path / glob, "2024-03-01", "2024-03-06", state, **settings).result.versions
 
     def changed():
         opened_files.clear()
-        with source(tmp_path / glob, notes, **settings) as opened:
+        with source(tmp_path / glob, state, **settings) as opened:
             now = opened.versions(buckets(opened, "2024-03-01", "2024-03-06"))
         return [n for n, snap in enumerate(published, 1) if now[snap] != published[snap]]
 
@@ -181,7 +182,7 @@ ARRIVALS = {
 def test_rows_are_hidden_until_they_arrive(tmp_path, name):
     save = pyarrow.csv.write_csv if name == "a.csv" else pq.write_table
     save(pa.table(ARRIVALS), tmp_path / name)
-    with source(tmp_path, Notes(), arrival_column="arrived") as opened:
+    with source(tmp_path, State(), arrival_column="arrived") as opened:
         hour = buckets(opened, "2024-03-01 10:00", "2024-03-01 11:00")
         results = [opened.read(hour, at(f"2024-03-01 11:{m}")) for m in ("09", "10", "40", "41")]
         assert [result.frame["rows"][0].as_py() for result in results] == [1, 2, 2, 3]

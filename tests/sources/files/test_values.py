@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.sources.files.kit import Notes, at, read, source, write
+from tests.sources.files.kit import State, at, read, source, write
 from tidegate.errors import ConfigError, SourceError
 
 
@@ -156,10 +156,10 @@ def test_other_files_settle_a_date_once(tmp_path, opened_files):
     column(tmp_path, "01/13/2024", name="2024-01-13.csv")
     column(tmp_path, "03/01/2024", name="2024-03-01.csv")
     column(tmp_path, "03/05/2024", name="2024-03-05.csv")
-    notes, path = Notes(), tmp_path / "%Y-%m-%d.csv"
-    assert read(path, "2024-03-01", "2024-03-02", notes).points == {"03-01 00:00": 1}
+    state, path = State(), tmp_path / "%Y-%m-%d.csv"
+    assert read(path, "2024-03-01", "2024-03-02", state).points == {"03-01 00:00": 1}
     opened_files.clear()
-    assert read(path, "2024-03-05", "2024-03-06", notes).points == {"03-05 00:00": 1}
+    assert read(path, "2024-03-05", "2024-03-06", state).points == {"03-05 00:00": 1}
     assert opened_files == ["2024-03-05.csv"]
 
 

@@ -2,11 +2,11 @@ import pytest
 
 from tidegate.errors import ConfigError
 from tidegate.sources.sql.bigquery import BigQuery
-from tidegate.sources.sql.columns import Column, find_column
 from tidegate.sources.sql.databricks import Databricks
-from tidegate.sources.sql.dialect import enclosed
 from tidegate.sources.sql.postgres import Postgres
 from tidegate.sources.sql.snowflake import Snowflake
+from tidegate.values.columns import Column, find_column
+from tidegate.values.sql_text import enclosed
 
 TABLES = {
     "folded down": (Postgres, "Shop.Orders", '"shop"."orders"'),

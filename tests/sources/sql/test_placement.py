@@ -7,12 +7,12 @@ import pyarrow as pa
 import pytest
 
 from tests.sources.sql.engines import at
-from tidegate import frames
 from tidegate.config.stream import StreamConfig
 from tidegate.sources.sql.bigquery import BigQuery
 from tidegate.sources.sql.builder import Builder
-from tidegate.sources.sql.embedded import DUCKDB, open_duckdb
+from tidegate.sources.sql.embedded import DUCKDB
 from tidegate.sources.sql.timeline import Timeline
+from tidegate.values.engine import open_duckdb
 
 CHANGES = [
     ("UTC", "1970-01-01"),
@@ -39,7 +39,7 @@ def counted(connection, stream, timeline, values, buckets, **options):
     connection.register("t", pa.table({"ts": values}))
     query = Builder(stream, DUCKDB, "t", [], timeline).read(buckets, 0, **options)
     result = query.result(connection.sql(query.sql).to_arrow_table())
-    return frames.rows_by_snap(result.frame), result.rejected
+    return result.rows, result.rejected
 
 
 def expected(instants, buckets):
@@ -106,15 +106,6 @@ def test_four_weeks_of_half_minutes_take_little_sql(connection, share):
     assert found == expected(seconds, buckets)
     builder = Builder(stream, BigQuery.dialect, "t", [], Timeline("ts", "zoned"))
     assert len(builder.read(buckets, 0).sql) < 5000
-
-
-def test_a_ready_made_snap_takes_the_place_of_the_timestamp(connection):
-    stream = stream_of(interval="1d", timezone="America/New_York", window="3d")
-    buckets = stream.policy.buckets(at("2024-03-08"), at("2024-03-14"))
-    snaps = [bucket.snap for bucket in buckets]
-    del buckets[4]
-    found, _ = counted(connection, stream, Timeline("NULL", "zoned"), snaps, buckets, snap="ts")
-    assert found == {bucket.snap: 1 for bucket in buckets}
 
 
 def test_the_repeated_hour_has_arrived_during_its_second_pass():

@@ -7,7 +7,7 @@ import pytest
 
 from tests.sources.sql.engines import WAREHOUSES, Engine, buckets_of, counts, engine_fixture
 from tidegate.errors import ConfigError, SourceError
-from tidegate.sources.sql import describe_table, list_tables
+from tidegate.sources.sql.catalog import describe_table, list_tables
 
 engine = engine_fixture(*WAREHOUSES)
 

@@ -11,6 +11,7 @@ from tidegate.client.views import strip, thinning
 from tidegate.frames import DIMENSIONS, values
 from tidegate.rules.settle import Entry, State
 from tidegate.store import Store, StreamRecord, points
+from tidegate.values.arrays import Floats
 
 _PARTS = ("value", "expected", "lower", "upper")
 
@@ -95,7 +96,7 @@ class _Axis:
         )
 
 
-def _listed(numbers: thinning.Floats, digits: int | None) -> list[float | None]:
+def _listed(numbers: Floats, digits: int | None) -> list[float | None]:
     pairs = zip(numbers.tolist(), np.isfinite(numbers).tolist(), strict=True)
     return [
         None if not finite else n if digits is None else round(n, digits) for n, finite in pairs

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from tidegate import detect
 from tidegate.client.listings import When
 from tidegate.client.project import Project
 from tidegate.client.views import periods, series, strip
@@ -12,6 +11,7 @@ from tidegate.client.views.overview import Summary
 from tidegate.client.views.series import Anomaly, Series
 from tidegate.errors import ConfigError, suggest
 from tidegate.frames import NO_DIMENSIONS
+from tidegate.steps import scoring
 from tidegate.store import ledger, notices, points
 from tidegate.store.notices import Notice
 
@@ -42,7 +42,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Detail:
-    period: periods.Period
+    period: periods.ShownPeriod
     counts: dict[str, int]
     """How many of the period's buckets are in each state."""
     cells: list[strip.Cell]
@@ -64,7 +64,7 @@ def is_busy(project: Project, summary: Summary) -> bool:
     if summary.record is None or not summary.status.enabled:
         return False
     under_way = summary.status.backfill_state in UNDER_WAY
-    return under_way or bool(detect.behind(project.store(), [summary.record]))
+    return under_way or bool(scoring.behind(project.store(), [summary.record]))
 
 
 def detail(project: Project, summary: Summary, choice: Choice, limits: Limits) -> Detail | None:

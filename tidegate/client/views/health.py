@@ -42,6 +42,6 @@ def health_of(status: StreamStatus, stream: StreamConfig, *, newest_is_anomalous
         return Health.NEW
     # A collector on a timer may take an interval to come round, and `wait` is time well spent.
     policy = stream.policy
-    if status.behind_seconds > max(policy.grid.interval, MINUTE) + policy.quiet_spell:
+    if status.behind_seconds > max(policy.grid.usual(), MINUTE) + policy.quiet_spell:
         return Health.WAITING if status.waiting else Health.BEHIND
     return Health.ANOMALOUS if newest_is_anomalous else Health.HEALTHY

@@ -9,7 +9,7 @@ from tidegate.client.views import series, strip
 from tidegate.client.views.health import Health, health_of
 from tidegate.config.stream import StreamConfig
 from tidegate.rules.settle import Entry
-from tidegate.store import Store, StreamRecord, ledger, points, schema, streams
+from tidegate.store import Store, StreamRecord, ledger, points, streams
 
 RECENT_BUCKETS = 30
 _MOST_ANOMALIES, _LEAST_SHARE = 10, 3
@@ -62,7 +62,7 @@ def _newest_anomalies(store: Store, records: Sequence[StreamRecord]) -> list[ser
     """Find the buckets in the ledger first, so that only their points are read."""
     buckets: list[tuple[Entry, StreamRecord]] = []
     for record in records:
-        last = ledger.entries(store, record.id, where=[schema.IS_ANOMALOUS], last=_MOST_ANOMALIES)
+        last = ledger.entries(store, record.id, where=[ledger.IS_ANOMALOUS], last=_MOST_ANOMALIES)
         buckets += ((entry, record) for entry in last)
     found: list[series.Anomaly] = []
     # One noisy stream must not push all the others off the list.

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from tidegate.values.arrays import Floats
 
 STRETCHES = 500
 MOST_POINTS = 3 * STRETCHES

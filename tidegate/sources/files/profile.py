@@ -13,18 +13,18 @@ import pyarrow.compute as pc
 from tidegate import objects
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError, suggest
-from tidegate.sources.files.convert import Batch, kind_of
-from tidegate.sources.files.delimited import UNNAMED
-from tidegate.sources.files.fetch import Fetcher
-from tidegate.sources.files.memory import Extent
-from tidegate.sources.files.numbers import mask
-from tidegate.sources.files.pattern import File, Pattern
-from tidegate.sources.files.pieces import Piece, find_columns, fold
-from tidegate.sources.files.readers import Readers, partitions
-from tidegate.sources.files.spelling import Spellings
-from tidegate.sources.files.times import DATE, EXCEL, NAIVE, SECOND, UNREADABLE, parse_times
-from tidegate.sources.files.unpack import Opened
-from tidegate.sources.sql.columns import NUMBERS
+from tidegate.sources.files.formats.csv import UNNAMED
+from tidegate.sources.files.formats.decoder import Decoder, partitions
+from tidegate.sources.files.formats.download import Downloader
+from tidegate.sources.files.formats.pieces import TYPED, Piece, find_columns
+from tidegate.sources.files.formats.unpack import Opened
+from tidegate.sources.files.listing.file_index import Extent
+from tidegate.sources.files.listing.pattern import File, Pattern
+from tidegate.sources.files.scanning.typed import TypedColumns, kind_of
+from tidegate.values.arrays import mask
+from tidegate.values.columns import NUMBERS, fold
+from tidegate.values.spelling import Spellings
+from tidegate.values.times import DATE, EXCEL, NAIVE, SECOND, UNREADABLE, parse_times
 
 MOST_MEASURES = 3
 
@@ -86,14 +86,14 @@ def profile_files(stream: StreamConfig, timestamp: str | None, reach: range) -> 
         periods = [file.period for file in files if file.period]
         if objects.is_remote(pattern.shown) and sum(f.entry.size for f in files) > _MOST_DOWNLOADED:
             files = list(dict.fromkeys([*files[:_ENDS], *files[-_ENDS:]]))
-        with closing(Fetcher()) as fetcher:
-            profile = _choose(stream, timestamp, files, fetcher, bool(periods))
+        with closing(Downloader()) as downloader:
+            profile = _choose(stream, timestamp, files, downloader, bool(periods))
             stream = stream.changed(
                 timestamp=profile.timestamp, timestamp_format=profile.timestamp_format
             )
-            spellings = _measure(stream, profile, files, fetcher, {}, reach)
+            spellings = _measure(stream, profile, files, downloader, {}, reach)
             if not spellings.guessed_right():
-                _measure(stream, profile, files, fetcher, spellings.verdicts(), reach)
+                _measure(stream, profile, files, downloader, spellings.verdicts(), reach)
     except OSError as error:
         what = error.filename or pattern.shown
         raise SourceError(f"Could not read {what}: {error.strerror or error}") from error
@@ -105,22 +105,29 @@ def profile_files(stream: StreamConfig, timestamp: str | None, reach: range) -> 
 
 
 def _pieces(
-    stream: StreamConfig, wanted: Sequence[str] | None, files: Sequence[File], fetcher: Fetcher
+    stream: StreamConfig,
+    wanted: Sequence[str] | None,
+    files: Sequence[File],
+    downloader: Downloader,
 ) -> Generator[Piece, None, None]:
-    readers = Readers(stream, wanted)
-    with closing(fetcher.paths([file.entry for file in files], len(files) == 1)) as paths:
+    decoder = Decoder(stream, wanted)
+    with closing(downloader.paths([file.entry for file in files], len(files) == 1)) as paths:
         for path, file in zip(paths, files, strict=True):
             with Opened(path, file.location) as opened:
-                yield from readers.pieces(opened)
+                yield from decoder.pieces(opened)
 
 
 def _choose(
-    stream: StreamConfig, timestamp: str | None, files: list[File], fetcher: Fetcher, dated: bool
+    stream: StreamConfig,
+    timestamp: str | None,
+    files: list[File],
+    downloader: Downloader,
+    dated: bool,
 ) -> Profile:
     """Pick the columns, from the first rows."""
-    piece = _first_piece(stream, files, fetcher)
+    piece = _first_piece(stream, files, downloader)
     if line := _true_header(piece):
-        piece = _first_piece(stream.changed(header_line=line), files[:1], fetcher)
+        piece = _first_piece(stream.changed(header_line=line), files[:1], downloader)
     columns = {
         name: values[:_SAMPLE_ROWS] for name, values in piece.columns.items() if name.strip()
     }
@@ -131,7 +138,7 @@ def _choose(
     }
     columns |= folders
     sample = Piece(columns, piece.lines[:_SAMPLE_ROWS], piece.names, piece.dialect)
-    batch = Batch([sample], list(columns), stream, Spellings({}, {}))
+    batch = TypedColumns([sample], list(columns), stream, Spellings({}, {}))
     formats = {name: _as_time(name, batch, stream.timestamp_format) for name in columns}
     times = {name: found for name, found in formats.items() if found}
 
@@ -165,8 +172,8 @@ def _choose(
     return profile
 
 
-def _first_piece(stream: StreamConfig, files: list[File], fetcher: Fetcher) -> Piece:
-    with closing(_pieces(stream, None, files, fetcher)) as pieces:
+def _first_piece(stream: StreamConfig, files: list[File], downloader: Downloader) -> Piece:
+    with closing(_pieces(stream, None, files, downloader)) as pieces:
         piece = next((piece for piece in pieces if len(piece.lines)), None)
     if piece is None:
         raise ConfigError(f"{files[0].location} has no readable rows to go by.")
@@ -178,7 +185,7 @@ def _true_header(piece: Piece) -> int | None:
 
     Then the file's first time stands right below a name such as `Date`.
     """
-    if piece.dialect in ("json", "parquet"):
+    if piece.dialect in ("json", TYPED):
         return None
     firsts = {}
     for name, values in piece.columns.items():
@@ -194,14 +201,14 @@ def _true_header(piece: Piece) -> int | None:
     return None
 
 
-def _are_numbers(batch: Batch, name: str) -> bool:
+def _are_numbers(batch: TypedColumns, name: str) -> bool:
     """Whether a column holds numbers, with whichever decimal mark."""
     found = batch.numbers(name)
     return bool(found.values.null_count < len(found.values) and found.bad.mean() < 0.5)
 
 
 def _as_time(
-    name: str, batch: Batch, format: str | None
+    name: str, batch: TypedColumns, format: str | None
 ) -> tuple[tuple[object, ...], str | None] | None:
     """Return how good a timestamp a column would make, and its format, if it holds times."""
     values, named = batch.columns[name], time_rank(name)[2]
@@ -225,7 +232,7 @@ def _measure(
     stream: StreamConfig,
     profile: Profile,
     files: Sequence[File],
-    fetcher: Fetcher,
+    downloader: Downloader,
     settled: dict[str, str],
     reach: range,
 ) -> Spellings:
@@ -234,18 +241,18 @@ def _measure(
     by_column = {column: Spellings({}, {}) for column in profile.measures}
     wanted = [*filter(None, [name]), *profile.measures]
     rows, profile.unreadable, profile.extent, clock = 0, 0, Extent(), False
-    for piece in _pieces(stream, wanted, files, fetcher):
+    for piece in _pieces(stream, wanted, files, downloader):
         rows += len(piece.lines) + piece.rejects.count
         profile.unreadable += piece.rejects.count
         if not len(piece.lines):
             continue
         placed = np.ones(len(piece.lines), bool)
         if name:
-            times = Batch([piece], [name], stream, spellings).times(name)
+            times = TypedColumns([piece], [name], stream, spellings).times(name)
             placed = times.kinds != UNREADABLE
             profile.unreadable += int((~placed).sum())
             profile.naive |= bool((times.kinds == NAIVE).any())
-            seconds = times.instants(stream, name)[placed] // SECOND
+            seconds = times.instants(stream.zone_of, name)[placed] // SECOND
             clock |= bool((times.micros[placed] % (86_400 * SECOND)).any())
             near = (seconds >= reach.start) & (seconds < reach.stop)
             profile.beyond_reach |= not near.all()
@@ -253,7 +260,7 @@ def _measure(
                 found = Extent(int(seconds.min()), int(seconds.max()))
                 profile.extent = profile.extent.joined(found)
         for column in list(by_column):
-            batch = Batch([_only(piece, column)], [column], stream, by_column[column])
+            batch = TypedColumns([_only(piece, column)], [column], stream, by_column[column])
             if batch.numbers(column, None if placed.all() else pa.array(placed)).bad.any():
                 del by_column[column]
     if doubt := spellings.doubt():

@@ -15,28 +15,24 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError
 from tidegate.objects import Changed
 from tidegate.rules.policy import Bucket
-from tidegate.sources.base import Arrivals, Notes, Result, Source
-from tidegate.sources.files import engine
-from tidegate.sources.files.aggregate import Answer
-from tidegate.sources.files.carry import Carry
-from tidegate.sources.files.catalog import Catalog, Spans
-from tidegate.sources.files.memory import Memory
-from tidegate.sources.files.needs import Needs
-from tidegate.sources.files.pattern import File
-from tidegate.sources.files.periods import MONTH
-from tidegate.sources.files.pieces import Rejects
-from tidegate.sources.files.reading import Reader
-from tidegate.sources.files.text import check_encoding
-from tidegate.sources.files.where import column_uses
+from tidegate.sources.base import Arrivals, Result, Source, SourceState
+from tidegate.sources.files.aggregation.answer import Answer
+from tidegate.sources.files.formats.pieces import Rejects
+from tidegate.sources.files.formats.text import check_encoding
+from tidegate.sources.files.listing.file_index import FileIndex
+from tidegate.sources.files.listing.finder import Coverage, Finder
+from tidegate.sources.files.listing.pattern import File
+from tidegate.sources.files.listing.periods import MONTH
+from tidegate.sources.files.reader import FileReader
+from tidegate.sources.files.scanning.edge_cache import EdgeCache
+from tidegate.sources.files.scanning.projection import Projection
+from tidegate.values import engine
+from tidegate.values.where import column_uses
 
 _PAUSES = (0.05, 0.2, 0.5)
 """The waits before starting over, when a file changed during a read."""
 
 T = TypeVar("T")
-
-
-def open_files(stream: StreamConfig, notes: Notes | None = None) -> Source:
-    return FileSource(stream, notes)
 
 
 @dataclass
@@ -47,25 +43,25 @@ class _Plan:
     now: float
     by_chunk: bool | None = None
     answer: Answer | None = None
-    carry: Carry = field(default_factory=Carry)
+    cache: EdgeCache = field(default_factory=EdgeCache)
 
 
 class FileSource(Source):
-    def __init__(self, stream: StreamConfig, notes: Notes | None) -> None:
+    def __init__(self, stream: StreamConfig, state: SourceState | None = None) -> None:
         super().__init__(stream)
-        self._needs, self._memory = Needs(stream), Memory(stream, notes)
+        self._projection, self._index = Projection(stream), FileIndex(stream, state)
         self._plan: _Plan | None = None
 
     @cached_property
-    def _catalog(self) -> Catalog:
-        return Catalog(self.stream, self._memory)
+    def _finder(self) -> Finder:
+        return Finder(self.stream, self._index)
 
     @cached_property
-    def _reader(self) -> Reader:
+    def _reader(self) -> FileReader:
         check_encoding(self.stream.encoding)
         if self.stream.where:
             column_uses(self.stream.where)
-        return Reader(self._needs, self._catalog, self._memory)
+        return FileReader(self._projection, self._finder, self._index)
 
     def check(self) -> None:
         self._steadily(self._check)
@@ -87,34 +83,34 @@ class FileSource(Source):
         return result
 
     def explain(self, buckets: Sequence[Bucket], now: float) -> str:
-        stream, pattern = self.stream, self._catalog.pattern
+        stream, pattern = self.stream, self._finder.pattern
         if stream.files == "all" and not objects.is_remote(pattern.shown):
             with suppress(SourceError, ConfigError, duckdb.Error), engine.connect() as connection:
                 if direct := self._reader.footers.direct(self._files(buckets)):
                     return direct.within(buckets).builder(connection, 3).read(buckets, now).sql
-        aliases = (self._needs.numbers, self._needs.digits, self._needs.texts)
+        aliases = (self._projection.numbers, self._projection.digits, self._projection.texts)
         remarks = [
             f"{engine.RELATION}: the readable rows of {pattern.shown}",
             *([f"that pass: {stream.where}"] if stream.where else []),
             f"tg_time: {stream.timestamp or 'the start of the period in the path'}",
             *(f"{alias}: {name}" for some in aliases for name, alias in some.items()),
         ]
-        query = self._needs.builder(bool(stream.arrival_column)).read(buckets, now)
+        query = self._projection.builder(bool(stream.arrival_column)).read(buckets, now)
         return "".join(f"-- {' '.join(remark.split())}\n" for remark in remarks) + query.sql
 
     def estimate(self, buckets: Sequence[Bucket]) -> int:
-        spans = Spans(buckets)
-        own = (file for file in self._files(buckets) if not self._catalog.is_guest(file, spans))
+        spans = Coverage(buckets)
+        own = (file for file in self._files(buckets) if not self._finder.is_neighbour(file, spans))
         return sum(file.entry.size for file in own)
 
     def versions(self, buckets: Sequence[Bucket]) -> Mapping[int, str]:
         def digest() -> Mapping[int, str]:
-            files = self._catalog.find(Spans(buckets), look_back=True)
-            unknown = [file for file in files if not self._memory.extent(file)]
+            files = self._finder.find(Coverage(buckets), look_back=True)
+            unknown = [file for file in files if not self._index.extent(file)]
             if unknown and (self.stream.timestamp or self.stream.arrival_column):
                 self._reader.survey(unknown)
-            reaches = [(file, self._catalog.reach(file)) for file in files]
-            return self._memory.digests(reaches, buckets, inf)
+            reaches = [(file, self._finder.reach(file)) for file in files]
+            return self._index.digests(reaches, buckets, inf)
 
         return self._steadily(digest)
 
@@ -122,18 +118,18 @@ class FileSource(Source):
         answer = self._steadily(lambda: self._reader.answer(buckets, now, "arrivals", history=True))
         column = self.stream.arrival_column
         evidence = f"the column {column}" if column else "the files' modification times"
-        return Arrivals(answer.shelf.take([bucket.snap for bucket in buckets]), evidence)
+        return Arrivals(answer.spill.take([bucket.snap for bucket in buckets]), evidence)
 
     def close(self) -> None:
         self._drop_plan()
         if "_reader" in self.__dict__:
-            self._reader.fetcher.close()
+            self._reader.downloader.close()
 
     def _check(self) -> None:
-        pattern, reader = self._catalog.pattern, self._reader
+        pattern, reader = self._finder.pattern, self._reader
         # Settings that fitted once are not checked at every poll: a read finds the same faults.
-        checked = self._memory.recall("checked", None) == self._memory.meaning
-        if pattern.calendar:
+        checked = self._index.recall("checked", None) == self._index.meaning
+        if pattern.date_codes:
             files = [] if checked else self._dated_sample()
         elif files := pattern.all():
             files = [max(files, key=lambda file: (file.entry.size > 0, file.entry.modified))]
@@ -141,11 +137,11 @@ class FileSource(Source):
             raise pattern.no_match()
         if files and not checked:
             reader.check(files[:1])
-            self._memory.keep(checked=self._memory.meaning)
+            self._index.keep(checked=self._index.meaning)
 
     def _dated_sample(self) -> list[File]:
         """Find files to check, without listing a bucket's prefixes that no read will."""
-        stream, pattern = self.stream, self._catalog.pattern
+        stream, pattern = self.stream, self._finder.pattern
         files = []
         if stream.history_start:
             start = stream.policy.grid.instant(stream.history_start)
@@ -160,7 +156,7 @@ class FileSource(Source):
             plan.by_chunk = self._skips_well(everything, len(buckets))
         if plan.by_chunk:
             answer = self._reader.answer(
-                buckets, plan.now, "metrics", history=True, carry=plan.carry
+                buckets, plan.now, "metrics", history=True, cache=plan.cache
             )
             # Once rows are seen far from their files' periods, any file may feed any chunk.
             if not answer.strays.count or len(buckets) == len(everything):
@@ -169,22 +165,22 @@ class FileSource(Source):
         return plan.answer
 
     def _skips_well(self, buckets: Sequence[Bucket], chunk: int) -> bool:
-        if calendar := self._catalog.pattern.calendar:
-            return calendar.unit > MONTH or not self.stream.timestamp
-        direct = self._reader.footers.direct(self._catalog.find(Spans(buckets)))
+        if date_codes := self._finder.pattern.date_codes:
+            return date_codes.unit > MONTH or not self.stream.timestamp
+        direct = self._reader.footers.direct(self._finder.find(Coverage(buckets)))
         return self.stream.files == "all" and direct is not None and direct.prunes(buckets, chunk)
 
     def _files(self, buckets: Sequence[Bucket]) -> list[File]:
-        return self._steadily(lambda: self._catalog.find(Spans(buckets)))
+        return self._steadily(lambda: self._finder.find(Coverage(buckets)))
 
     def _drop_plan(self) -> None:
         if self._plan and self._plan.answer:
-            self._plan.answer.shelf.close()
+            self._plan.answer.spill.close()
         self._plan = None
 
     def _steadily(self, action: Callable[[], T]) -> T:
         """Run an action, and start it over if a file changes under it."""
-        self._memory.refresh()
+        self._index.refresh()
         try:
             for pause in _PAUSES:
                 with suppress(Changed):
@@ -194,7 +190,7 @@ class FileSource(Source):
         except Changed as error:
             raise SourceError(f"{error}, {len(_PAUSES) + 1} times in a row.") from None
         except OSError as error:
-            what = error.filename or self._catalog.pattern.shown
+            what = error.filename or self._finder.pattern.shown
             raise SourceError(f"Could not read {what}: {error.strerror or error}") from error
 
 
@@ -205,7 +201,8 @@ def _result(answer: Answer, buckets: Sequence[Bucket]) -> Result:
     rejects.extend(answer.strays)
     answer.strays = Rejects()
     return Result(
-        answer.shelf.take(snaps),
+        answer.spill.take(snaps),
+        {snap: answer.rows_by_snap[snap] for snap in snaps if snap in answer.rows_by_snap},
         rejects.count,
         sorted(rejects.first, key=lambda reject: (reject.file, reject.line or 0)),
         {snap: answer.nonfinite[snap] for snap in snaps if snap in answer.nonfinite},

@@ -1,19 +1,18 @@
 """BigQuery, through google-cloud-bigquery."""
 
-import os
 import re
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import pyarrow as pa
-import requests
-
-from tidegate.config.connections import BigQueryConnection
+from tidegate.config.bigquery import BigQueryAccess
 from tidegate.errors import ConfigError, SourceError, describe
-from tidegate.sources.sql.columns import Column, Kind
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
-from tidegate.sources.sql.warehouse import SAMPLE, Warehouse, no_rows
+from tidegate.sources.sql.warehouse import SAMPLE, Warehouse, WarehouseConnection, no_rows
+from tidegate.values.columns import Column, Kind
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _KINDS: dict[str, Kind] = {
     "TIMESTAMP": "zoned",
@@ -33,26 +32,6 @@ _TABLE = re.compile(r"(?:([\w.:-]+)\.)?(\w+)\.([\w -]+\*?|\*)")
 # The client has no time-out of its own, and would retry one request for ten minutes.
 _REQUEST_TIMEOUT = 60
 _REQUEST_RETRY_TIME = 10.0
-
-
-def bigquery_client(config: BigQueryConnection) -> Any:
-    """Return a `google.cloud.bigquery.Client`. Give each of its calls a time-out."""
-    from google.auth.credentials import AnonymousCredentials
-    from google.cloud.bigquery import Client
-    from google.oauth2.service_account import Credentials
-
-    endpoint = config.endpoint or os.environ.get("BIGQUERY_EMULATOR_HOST")
-    project, credentials = config.project, None
-    if endpoint and not endpoint.startswith("https://"):
-        # An emulator. Real credentials never travel without TLS.
-        if not project:
-            raise ConfigError("A bigquery connection to an emulator needs a project.")
-        credentials = AnonymousCredentials()
-    elif config.credentials_file:
-        credentials = Credentials.from_service_account_file(config.credentials_file)
-        project = project or credentials.project_id
-    options = {"api_endpoint": endpoint} if endpoint else None
-    return Client(project, credentials, location=config.location, client_options=options)
 
 
 class BigQueryDialect(Dialect):
@@ -109,6 +88,13 @@ class BigQueryDialect(Dialect):
         return f"CAST({value} + 0 AS STRING)" if column.kind == "float" else value
 
 
+class BigQueryConnection(WarehouseConnection, BigQueryAccess):
+    type: Literal["bigquery"]
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "BigQuery":
+        return BigQuery(self, label, max_bytes)
+
+
 class BigQuery(Warehouse[BigQueryConnection]):
     title = "BigQuery"
     dialect = BigQueryDialect()
@@ -142,7 +128,7 @@ class BigQuery(Warehouse[BigQueryConnection]):
         return self._attempt(names)
 
     def _connect(self) -> Any:
-        return bigquery_client(self.config)
+        return self.config.client()
 
     def _start(self, client: Any, sql: str, *, dry_run: bool = False) -> Any:
         from google.cloud.bigquery import QueryJobConfig
@@ -160,7 +146,7 @@ class BigQuery(Warehouse[BigQueryConnection]):
         wait = self.config.timeout + _REQUEST_TIMEOUT
         return job.result(timeout=wait, retry=_limits()["retry"], job_retry=None)
 
-    def _fetch(self, connection: Any, sql: str) -> pa.Table:
+    def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         # The Storage Read API would need a permission of its own.
         return self._rows(connection, sql).to_arrow(create_bqstorage_client=False)
 
@@ -173,6 +159,8 @@ class BigQuery(Warehouse[BigQueryConnection]):
         return [*map(_column, table.schema), *hidden]
 
     def _is_passing(self, error: BaseException) -> bool:
+        import requests
+
         error = getattr(error, "cause", None) or error
         if reasons := _details(error, "reason"):
             return reasons[0] in _PASSING_REASONS

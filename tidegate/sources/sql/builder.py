@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 from tidegate import frames
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import SourceError
+from tidegate.metrics import Metric
 from tidegate.rules.policy import Bucket
 from tidegate.sources.base import Result
-from tidegate.sources.sql.columns import Column, find_column
-from tidegate.sources.sql.dialect import Dialect, enclosed
-from tidegate.sources.sql.dimensions import as_text
+from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.measures import Measures
 from tidegate.sources.sql.placement import Placement, place
 from tidegate.sources.sql.timeline import Timeline
+from tidegate.values.columns import Column, find_column
+from tidegate.values.dimensions import as_text
+from tidegate.values.sql_text import enclosed
 
 
 @dataclass(frozen=True)
@@ -50,18 +52,20 @@ class Query:
             for i, name in enumerate(self.stream.dimensions)
         }
         columns = [rows[frames.SNAP], frames.dimension_keys(dimensions, len(rows)), counts]
-        for i, metric in enumerate(self.stream.parsed_metrics):
-            values = frames.values(rows, f"tg_m{i}" if metric.column else "tg_rows")
-            if metric.function.endswith("_percentage"):
-                values = 100 * values / counts
+        for i in range(len(self.stream.metrics)):
+            values = frames.values(
+                rows, f"tg_m{i}" if f"tg_m{i}" in rows.column_names else "tg_rows"
+            )
             columns.append(pa.array(values, mask=~np.isfinite(values)))
-        frame = pa.table(columns, schema=frames.schema(m.text for m in self.stream.parsed_metrics))
         nonfinite = {}
         if "tg_nonfinite" in rows.column_names:
-            left_out = _integers(rows, "tg_nonfinite")
-            some = pa.table({frames.SNAP: rows[frames.SNAP], frames.ROWS: left_out})
-            nonfinite = frames.rows_by_snap(some.filter(left_out > 0))
-        return Result(frame, int(_integers(strays, "tg_rows").sum()), nonfinite=nonfinite)
+            nonfinite = frames.sums_by_snap(rows[frames.SNAP], _integers(rows, "tg_nonfinite"))
+        return Result(
+            pa.table(columns, schema=frames.schema(self.stream.metrics)),
+            frames.sums_by_snap(rows[frames.SNAP], counts),
+            int(_integers(strays, "tg_rows").sum()),
+            nonfinite=nonfinite,
+        )
 
     def arrivals(self, rows: pa.Table) -> pa.Table:
         """Return `Arrivals.table`. A row with no arrival time was there from its bucket's start."""
@@ -96,7 +100,8 @@ class Builder:
     """Writes one stream's queries over one relation.
 
     `relation` is whatever may follow FROM. Making a builder checks the stream's metrics and
-    dimensions against `columns`, and raises `ConfigError` if they do not fit.
+    dimensions against `columns`, and raises `ConfigError` if they do not fit. `metrics` are the
+    stream's, where the relation has other names for their columns.
     """
 
     def __init__(
@@ -107,50 +112,33 @@ class Builder:
         columns: Sequence[Column],
         timestamp: Timeline,
         arrival: Timeline | None = None,
+        metrics: Sequence[Metric] | None = None,
     ) -> None:
         self.stream, self.dialect, self.relation = stream, dialect, relation
         self.timestamp, self.arrival = timestamp, arrival
         self._dimensions = [find_column(columns, name, "dimensions") for name in stream.dimensions]
-        self._measures = Measures(stream.parsed_metrics, columns, dialect)
+        self._measures = Measures(metrics or stream.parsed_metrics, columns, dialect)
 
-    def read(
-        self,
-        buckets: Sequence[Bucket],
-        now: float,
-        *,
-        stray: str | None = None,
-        snap: str | None = None,
-        keys: Mapping[str, str] | None = None,
-        aggregates: Mapping[str, tuple[str, str]] | None = None,
-    ) -> Query:
+    def read(self, buckets: Sequence[Bucket], now: float, *, stray: str | None = None) -> Query:
         """Return the query for `Query.result`.
 
-        Args:
-            stray: a condition. Rows that meet it come back with a NULL `tg_bucket`, whatever
-                their time.
-            snap: an expression that gives a row's bucket, to use in place of the timestamp.
-            keys: more expressions to group by, by name.
-            aggregates: more columns, by name: an aggregate function and its argument.
+        Rows that meet the condition `stray` come back with a NULL `tg_bucket`, whatever their time.
         """
         dialect, measures = self.dialect, self._measures
-        groups = dict(keys or {})
-        partition = ["tg_bucket", *groups]
-        series = list(partition)
+        groups, series = {}, ["tg_bucket"]
         for i, column in enumerate(self._dimensions):
             value = dialect.quote(column.name)
             groups[f"tg_d{i}"] = dialect.text(value, column) if column.kind == "other" else value
             series.append(dialect.partition(f"tg_d{i}", column))
         inputs = {alias: value for value, alias in measures.inputs.items()}
         outputs = {"tg_rows": "COUNT(*)"}
-        for i, metric in enumerate(self.stream.parsed_metrics):
-            if metric.column:
-                outputs[f"tg_m{i}"] = measures.aggregates[i]
+        outputs |= {
+            f"tg_m{i}": sql for i, sql in enumerate(measures.aggregates) if sql != "COUNT(*)"
+        }
         if measures.nonfinite:
             outputs["tg_nonfinite"] = measures.nonfinite
-        for i, (name, (function, argument)) in enumerate((aggregates or {}).items()):
-            inputs[f"tg_x{i}"], outputs[name] = argument, f"{function}(tg_x{i})"
 
-        placement = self._place(buckets, snap)
+        placement = place(buckets, self.timestamp, self.dialect, self.stream.policy)
         sql = self._rows(placement, now, groups | inputs, stray)
         if measures.ranked:
             over = f"PARTITION BY {', '.join(series)}"
@@ -162,29 +150,16 @@ class Builder:
             sql = f"SELECT *, {ranks}\nFROM (\n{sql}\n) AS tg_unranked"
         sql = _grouped(dialect.before_grouping(sql), ["tg_bucket", *groups], outputs)
         if self._dimensions:
-            sql = self._bounded(sql, partition)
+            sql = self._bounded(sql)
         return Query(sql, self.stream, self._dimensions, buckets, placement.snaps)
 
-    def arrivals(self, buckets: Sequence[Bucket], now: float, *, snap: str | None = None) -> Query:
+    def arrivals(self, buckets: Sequence[Bucket], now: float) -> Query:
         """Return the query for `Query.arrivals`."""
         assert self.arrival is not None
-        placement = self._place(buckets, snap)
+        placement = place(buckets, self.timestamp, self.dialect, self.stream.policy)
         rows = self._rows(placement, now, {"tg_arrived": self.arrival.rounded_up(self.dialect)})
         sql = _grouped(rows, ["tg_bucket", "tg_arrived"], {"tg_rows": "COUNT(*)"})
         return Query(sql, self.stream, (), buckets, placement.snaps, self.arrival)
-
-    def _place(self, buckets: Sequence[Bucket], snap: str | None) -> Placement:
-        timeline = self.timestamp
-        if snap is not None:
-            timeline = Timeline(f"({snap})", "integer")
-            # Each bucket owns the seconds from its snap on, so that even buckets still tile.
-            ends = [bucket.snap for bucket in buckets[1:]]
-            step = self.stream.policy.grid.interval
-            buckets = [
-                Bucket(b.snap, b.snap, end if end - b.snap <= step else b.snap + 1)
-                for b, end in zip(buckets, [*ends, buckets[-1].snap + 1], strict=True)
-            ]
-        return place(buckets, timeline, self.dialect, self.stream.policy)
 
     def _rows(
         self, placement: Placement, now: float, values: Mapping[str, str], stray: str | None = None
@@ -217,10 +192,10 @@ class Builder:
         names = ", ".join([f"{bucket} AS tg_bucket", *values])
         return f"SELECT {names}\nFROM {source}\nWHERE {where}"
 
-    def _bounded(self, sql: str, partition: Sequence[str]) -> str:
+    def _bounded(self, sql: str) -> str:
         """Have a bucket with too many series send one row, which tells how many it has."""
         most = self.stream.max_series // len(self.stream.metrics)
-        over = f"PARTITION BY {', '.join(partition)} ORDER BY tg_bucket"
+        over = "PARTITION BY tg_bucket ORDER BY tg_bucket"
         whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
         return (
             f"SELECT * FROM (\nSELECT *, COUNT(*) OVER ({over} {whole}) AS tg_size, "

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
-from tidegate.config.connections import ConnectionConfig
-from tidegate.errors import SourceError
-from tidegate.sources.sql.columns import TIMES, Column, find_column
-from tidegate.sources.sql.warehouse import open_warehouse
+from tidegate.config.plugins import ConnectionConfig
+from tidegate.errors import ConfigError, SourceError
+from tidegate.sources.sql.warehouse import Warehouse, WarehouseConnection
+from tidegate.values.columns import TIMES, Column, find_column
 
-_LABEL = "catalog"
 # A glance at a table should cost next to nothing.
 _MOST_BYTES = 10**10
 
@@ -27,7 +27,7 @@ class TableDescription:
 
 def list_tables(connection: ConnectionConfig) -> list[str]:
     """Return the tables and views, each spelt as a stream's `table` takes it."""
-    with closing(open_warehouse(connection, _LABEL, _MOST_BYTES)) as warehouse:
+    with _opened(connection) as warehouse:
         return warehouse.tables()
 
 
@@ -43,7 +43,7 @@ def describe_table(
 
     `pattern` is how the column spells its times: 31/01/2024 comes before 01/02/2024.
     """
-    with closing(open_warehouse(connection, _LABEL, _MOST_BYTES)) as warehouse:
+    with _opened(connection) as warehouse:
         relation = warehouse.relation(table)
         columns = warehouse.columns(relation)
         column = next((column for column in columns if column.kind in TIMES), None)
@@ -63,3 +63,9 @@ def describe_table(
             # A table may demand a partition filter, or end at infinity. Its columns still help.
             return TableDescription(columns, column)
         return TableDescription(columns, column, row["lo"], row["hi"])
+
+
+def _opened(connection: ConnectionConfig) -> closing[Warehouse[Any]]:
+    if not isinstance(connection, WarehouseConnection):
+        raise ConfigError(f"A {connection.type} connection has no tables to look at.")
+    return closing(connection.open_warehouse("catalog", _MOST_BYTES))

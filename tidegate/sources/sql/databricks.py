@@ -1,15 +1,18 @@
 """A Databricks SQL warehouse, through databricks-sql-connector."""
 
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import pyarrow as pa
+from pydantic import Field
 
-from tidegate.config.connections import DatabricksConnection
+from tidegate.config.fields import Secret, Text
 from tidegate.errors import ConfigError, SourceError
-from tidegate.sources.sql.columns import Column, Kind
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
-from tidegate.sources.sql.warehouse import Warehouse, driver
+from tidegate.sources.sql.warehouse import Warehouse, WarehouseConnection, driver
+from tidegate.values.columns import Column, Kind
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _KINDS: dict[str, Kind] = {
     "timestamp": "zoned",
@@ -59,6 +62,18 @@ class DatabricksDialect(Dialect):
         return f"PERCENTILE({value}, 0.5)"
 
 
+class DatabricksConnection(WarehouseConnection):
+    type: Literal["databricks"]
+    host: Text
+    http_path: Text
+    token: Secret = Field(repr=False)
+    catalog: Text | None = None
+    schema_name: Text | None = Field(default=None, alias="schema")
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "Databricks":
+        return Databricks(self, label, max_bytes)
+
+
 class Databricks(Warehouse[DatabricksConnection]):
     title = "Databricks"
     dialect = DatabricksDialect()
@@ -86,7 +101,7 @@ class Databricks(Warehouse[DatabricksConnection]):
             enable_telemetry=False,
         )
 
-    def _fetch(self, connection: Any, sql: str) -> pa.Table:
+    def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         with connection.cursor() as cursor:
             cursor.execute(sql)
             return cursor.fetchall_arrow()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from tidegate.errors import ConfigError
-from tidegate.sources.sql.columns import Column, Kind
+from tidegate.values.columns import Column, Kind
 
 MICROSECONDS = 1_000_000
 
@@ -17,19 +17,6 @@ ISO_SPELLINGS: dict[Kind, str] = {
 }
 
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|`((?:[^`]|``)+)`|([^."`]+)')
-_TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|`[^`]*`|\S""", re.DOTALL)
-
-
-def enclosed(sql: str) -> str:
-    """Put the author's SQL in parentheses, whatever semicolon or comment ends it."""
-    if re.search(r"""\\['"]""", sql):
-        # Engines disagree on where such a string ends, so nothing here can be taken for a comment.
-        sql = sql.rstrip("; \t\r\n")
-    else:
-        tokens = [token for token in _TOKEN.finditer(sql) if not token["comment"]]
-        while tokens and tokens[-1][0] == ";":
-            sql = sql[: tokens.pop().start()].rstrip()
-    return f"({sql}\n)" if re.search("--|#|//", sql) else f"({sql})"
 
 
 class Dialect:

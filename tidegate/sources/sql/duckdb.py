@@ -6,22 +6,24 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-import duckdb
-import pyarrow as pa
-
-from tidegate.config.connections import DuckDBConnection
+from tidegate.config.fields import Location
 from tidegate.errors import SourceError, describe, suggest
 from tidegate.rules.durations import format_duration
-from tidegate.sources.sql.columns import Column
-from tidegate.sources.sql.embedded import DUCKDB, duckdb_columns, literal, open_duckdb
-from tidegate.sources.sql.warehouse import Warehouse
+from tidegate.sources.sql.embedded import DUCKDB, duckdb_columns
+from tidegate.sources.sql.warehouse import Warehouse, WarehouseConnection
+from tidegate.values.columns import Column
+from tidegate.values.sql_text import literal
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
 
 # Starting an engine takes longer than a live read does, so one with nothing attached is kept.
-_idle: list[tuple[duckdb.DuckDBPyConnection, ExitStack]] = []
+_idle: list[tuple["DuckDBPyConnection", ExitStack]] = []
 
 
 @atexit.register
@@ -37,7 +39,11 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def _attached(path: str) -> Iterator[duckdb.DuckDBPyConnection]:
+def _attached(path: str) -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    from tidegate.values.engine import open_duckdb
+
     try:
         connection, resources = _idle.pop()
     except IndexError:
@@ -56,6 +62,16 @@ def _attached(path: str) -> Iterator[duckdb.DuckDBPyConnection]:
             connection.execute(f"USE memory; DETACH {DUCKDB.quote(name)}")
             if not _idle:
                 _idle.append((connection, resources.pop_all()))
+
+
+class DuckDBConnection(WarehouseConnection):
+    local_only = "DuckDB file"
+
+    type: Literal["duckdb"]
+    path: Location
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "DuckDB":
+        return DuckDB(self, label, max_bytes)
 
 
 class DuckDB(Warehouse[DuckDBConnection]):
@@ -102,7 +118,9 @@ class DuckDB(Warehouse[DuckDBConnection]):
         finally:
             self.close()
 
-    def _connect(self) -> duckdb.DuckDBPyConnection:
+    def _connect(self) -> "DuckDBPyConnection":
+        import duckdb
+
         path = self.config.path
         if not Path(path).is_file():
             raise SourceError(f"There is no DuckDB file {path}.")
@@ -123,7 +141,7 @@ class DuckDB(Warehouse[DuckDBConnection]):
             self._connection = None
             self._resources.close()
 
-    def _fetch(self, connection: duckdb.DuckDBPyConnection, sql: str) -> pa.Table:
+    def _fetch(self, connection: "DuckDBPyConnection", sql: str) -> "pa.Table":
         timer = threading.Timer(self.config.timeout, connection.interrupt)
         timer.start()
         try:
@@ -132,7 +150,7 @@ class DuckDB(Warehouse[DuckDBConnection]):
             timer.cancel()
             timer.join()
 
-    def _columns(self, connection: duckdb.DuckDBPyConnection, relation: str) -> list[Column]:
+    def _columns(self, connection: "DuckDBPyConnection", relation: str) -> list[Column]:
         return duckdb_columns(connection, relation)
 
     def _is_passing(self, error: BaseException) -> bool:
@@ -140,7 +158,7 @@ class DuckDB(Warehouse[DuckDBConnection]):
         return "Could not set lock" in text or "used by another process" in text
 
     def _explain(self, error: Exception) -> str:
-        if isinstance(error, duckdb.InterruptException):
+        if type(error).__name__ == "InterruptException":
             return (
                 f"The query ran for longer than timeout ({format_duration(self.config.timeout)})."
             )

@@ -1,16 +1,11 @@
-"""DuckDB in this process: its dialect, and a connection that stays within bounds."""
+"""DuckDB's dialect and types, for its own tables and for files."""
 
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
-import duckdb
-import psutil
-
-from tidegate.sources.sql.columns import Column, Kind
 from tidegate.sources.sql.dialect import ISO_SPELLINGS, MICROSECONDS, Dialect
+from tidegate.values.columns import Column, Kind
+from tidegate.values.sql_text import literal
 
 _KINDS: dict[str, Kind] = {
     "TIMESTAMP WITH TIME ZONE": "zoned",
@@ -29,8 +24,6 @@ _KINDS: dict[str, Kind] = {
     "VARCHAR": "text",
 }
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%R": "%H:%M"}
-# Several reads may run at once, each with a connection of its own.
-_SHARE_OF_MEMORY = 0.25
 
 
 class DuckDBDialect(Dialect):
@@ -63,39 +56,11 @@ class DuckDBDialect(Dialect):
 DUCKDB = DuckDBDialect()
 
 
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
 def duckdb_column(name: str, type_name: str) -> Column:
     plain = type_name if type_name.endswith("]") else type_name.partition("(")[0]
     return Column(name, _KINDS.get(plain, "other"), type_name)
 
 
-def duckdb_columns(connection: duckdb.DuckDBPyConnection, relation: str) -> list[Column]:
+def duckdb_columns(connection: Any, relation: str) -> list[Column]:
     described = connection.execute(f"DESCRIBE SELECT * FROM {relation}").fetchall()
     return [duckdb_column(name, type_name) for name, type_name, *_ in described]
-
-
-@contextmanager
-def open_duckdb(memory_limit: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Open an empty database that works in UTC, downloads nothing and spills to a temp folder."""
-    memory_limit = memory_limit or int(psutil.virtual_memory().total * _SHARE_OF_MEMORY)
-    # Not a TemporaryDirectory, which warns at exit before the owner of an idle engine can close it.
-    spill = tempfile.mkdtemp(prefix="tidegate-")
-    try:
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "autoinstall_known_extensions": False,
-            "allow_community_extensions": False,
-            "python_enable_replacements": False,
-            "preserve_insertion_order": False,
-            "memory_limit": f"{memory_limit}B",
-            "temp_directory": spill,
-        }
-        with duckdb.connect(config=settings) as connection:
-            # As options of `connect`, these would make DuckDB try to download an extension.
-            connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
-            connection.execute("SET enable_progress_bar = false")
-            yield connection
-    finally:
-        shutil.rmtree(spill, ignore_errors=True)

@@ -1,11 +1,12 @@
-"""Each metric as SQL. docs/metrics.md says what they mean."""
+"""Gives each metric's formula its column, in one engine's SQL."""
 
 from collections.abc import Sequence
 
 from tidegate.errors import ConfigError
-from tidegate.rules.metrics import Metric
-from tidegate.sources.sql.columns import NUMBERS, Column, find_column
+from tidegate.metrics import Metric
+from tidegate.metrics.records import Operand
 from tidegate.sources.sql.dialect import Dialect
+from tidegate.values.columns import NUMBERS, Column, find_column
 
 
 class Measures:
@@ -20,68 +21,44 @@ class Measures:
         """The alias of each source column that is read."""
         self.ranked: list[str] = []
         """The values whose median needs `rank_N` and `size_N` from a window."""
-        self.aggregates = [self._aggregate(metric, columns) for metric in metrics]
-        """One per metric. That of a percentage is its count."""
+        self.aggregates = [m.formula.sql(self._operand(m, columns)) for m in metrics]
 
     @property
     def nonfinite(self) -> str | None:
         """The aggregate that counts the values which were left out, if any can be."""
         return " + ".join(f"COUNT({raw}) - COUNT({v})" for raw, v in self._finite.items()) or None
 
-    def _aggregate(self, metric: Metric, columns: Sequence[Column]) -> str:
-        if metric.column is None:
-            return "COUNT(*)"
-        dialect = self._dialect
-        column = find_column(columns, metric.column, metric.text)
-        value = self.inputs.setdefault(dialect.quote(column.name), f"tg_v{len(self.inputs)}")
-        if metric.is_numeric:
-            return self._numeric(metric, column, value)
-        text = dialect.text(value, column)
-        match metric.function.split("_")[0]:
-            case "null":
-                return f"COUNT(*) - COUNT({value})"
-            case "unique":
-                return f"COUNT(DISTINCT {text if column.kind == 'other' else value})"
-            case "empty":
-                return _count(f"{dialect.length(text)} = 0")
-            case extreme:
-                return f"{extreme.upper()}({dialect.length(text)})"
+    def _operand(self, metric: Metric, columns: Sequence[Column]) -> Operand:
+        dialect, column, value = self._dialect, Column("", "other"), "NULL"
+        if metric.column is not None:
+            column = find_column(columns, metric.column, metric.name)
+            value = self.inputs.setdefault(dialect.quote(column.name), f"tg_v{len(self.inputs)}")
+        text, exact = dialect.text(value, column), column.kind != "float"
+        if metric.formula.input == "identity" and column.kind == "other":
+            value = text
+        elif metric.formula.input == "number":
+            if column.kind not in NUMBERS:
+                raise ConfigError(
+                    f"{metric.name} needs numbers, but the column {column.name!r} holds "
+                    f"{column.type or column.kind}."
+                )
+            if test := dialect.finite(value, column):
+                value = self._finite.setdefault(value, f"CASE WHEN {test} THEN {value} END")
+        double = self._as_double(value)
+        total = (
+            self._as_double(f"SUM({dialect.summand(value, column)})") if exact else f"SUM({double})"
+        )
+        return Operand(
+            value, double, total, exact, dialect.length(text), self._as_double, self._median
+        )
 
-    def _numeric(self, metric: Metric, column: Column, value: str) -> str:
-        if column.kind not in NUMBERS:
-            raise ConfigError(
-                f"{metric.text} needs numbers, but the column {column.name!r} holds "
-                f"{column.type or column.kind}."
-            )
-        dialect = self._dialect
-        if test := dialect.finite(value, column):
-            value = self._finite.setdefault(value, f"CASE WHEN {test} THEN {value} END")
-        double = f"CAST({value} AS {dialect.double})"
-        exact = column.kind != "float"
-        total = f"CAST(SUM({dialect.summand(value, column)}) AS {dialect.double})"
-        match metric.function.split("_")[0]:
-            case "sum":
-                return total if exact else f"SUM({double})"
-            case "mean":
-                # Most engines round or truncate the average of integers and decimals.
-                return f"{total} / NULLIF(COUNT({value}), 0)" if exact else f"AVG({double})"
-            case "stddev":
-                return f"STDDEV_SAMP({double})"
-            case "median":
-                return dialect.median(double) or self._middle(double)
-            case "negative":
-                return _count(f"{value} < 0")
-            case "zero":
-                return _count(f"{value} = 0")
-            case extreme:
-                return f"CAST({extreme.upper()}({value}) AS {dialect.double})"
+    def _as_double(self, value: str) -> str:
+        return f"CAST({value} AS {self._dialect.double})"
 
-    def _middle(self, value: str) -> str:
+    def _median(self, value: str) -> str:
+        if aggregate := self._dialect.median(value):
+            return aggregate
         n = len(self.ranked)
         self.ranked.append(value)
         middle = f"2 * tg_rank{n} BETWEEN tg_size{n} AND tg_size{n} + 2"
         return f"AVG(CASE WHEN {middle} THEN {value} END)"
-
-
-def _count(condition: str) -> str:
-    return f"COUNT(CASE WHEN {condition} THEN 1 END)"

@@ -1,15 +1,24 @@
 """PostgreSQL, through psycopg."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import pyarrow as pa
+from pydantic import Field, field_validator
 
-from tidegate.config.connections import PostgresConnection
-from tidegate.errors import SourceError, describe
-from tidegate.sources.sql.columns import Column, Kind
+from tidegate.config.fields import Secret, Text
+from tidegate.errors import ConfigError, SourceError, describe
 from tidegate.sources.sql.dialect import Dialect
-from tidegate.sources.sql.warehouse import CONNECT_TIMEOUT, Warehouse, driver, no_rows
+from tidegate.sources.sql.warehouse import (
+    CONNECT_TIMEOUT,
+    Warehouse,
+    WarehouseConnection,
+    driver,
+    no_rows,
+)
+from tidegate.values.columns import Column, Kind
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _REAL, _NUMERIC = 700, 1700
 _TYPES: dict[int, tuple[Kind, str]] = {
@@ -30,7 +39,6 @@ _TYPES: dict[int, tuple[Kind, str]] = {
     1186: ("other", "interval"),
     _NUMERIC: ("decimal", "numeric"),
 }
-_ARROW_TYPES = {20: pa.int64(), 25: pa.string(), _REAL: pa.float32(), 701: pa.float64()}
 # SQLSTATE classes and codes: connection lost, rolled back, too many connections, shutting down.
 PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
 _BATCH = 2000
@@ -83,6 +91,29 @@ class PostgresDialect(Dialect):
         return f"PERCENTILE_CONT(0.5) WITHIN GROUP (ORDER BY {value})"
 
 
+class PostgresConnection(WarehouseConnection):
+    type: Literal["postgres"]
+    url: Text = Field(repr=False)
+    password: Secret | None = Field(default=None, repr=False)
+
+    @field_validator("url")
+    @classmethod
+    def _libpq(cls, url: str) -> str:
+        scheme, separator, rest = url.partition("://")
+        if separator and scheme.partition("+")[0] in ("postgresql", "postgres"):
+            # libpq would take part of the password for the host, and print it in its error.
+            authority, _, tail = rest.partition("/")
+            if authority.count("@") > 1 or "@" in tail.partition("?")[0]:
+                raise ConfigError("Percent-encode @ and / in it, or use the setting password.")
+            return f"postgresql://{rest}"
+        if separator or "=" not in url:
+            raise ConfigError("Write it as postgresql://USER@HOST:PORT/DATABASE.")
+        return url
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "Postgres":
+        return Postgres(self, label, max_bytes)
+
+
 class Postgres(Warehouse[PostgresConnection]):
     title = "PostgreSQL"
     dialect = PostgresDialect()
@@ -124,7 +155,7 @@ class Postgres(Warehouse[PostgresConnection]):
         # Binary results are exact, and their protocol takes no second statement.
         return connection.execute(sql, binary=True)
 
-    def _fetch(self, connection: Any, sql: str) -> pa.Table:
+    def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         rows = to_table(self._execute(connection, sql))
         connection.rollback()
         return rows
@@ -155,19 +186,22 @@ def column_of(name: str, oid: int) -> Column:
     return Column(name, *_TYPES.get(oid, ("other", "neither numbers, times nor text")))
 
 
-def to_table(cursor: Any) -> pa.Table:
+def to_table(cursor: Any) -> "pa.Table":
     """Fetch a result in batches: Python's tuples take many times the room of Arrow's columns."""
+    import pyarrow as pa
+
+    types = {20: pa.int64(), 25: pa.string(), _REAL: pa.float32(), 701: pa.float64()}
+
+    def array(values: Sequence[Any], oid: int) -> pa.Array:
+        if oid == _NUMERIC:
+            # Arrow's decimals have no NaN, and a limited precision.
+            return pa.array([None if v is None else str(v) for v in values], pa.string())
+        return pa.array(values, types.get(oid))
+
     names, oids = zip(*((field[0], field[1]) for field in cursor.description), strict=True)
     batches = []
     while rows := cursor.fetchmany(_BATCH):
-        batches.append(pa.table(list(map(_array, zip(*rows, strict=True), oids)), list(names)))
+        batches.append(pa.table(list(map(array, zip(*rows, strict=True), oids)), list(names)))
     if not batches:
         return pa.table([pa.nulls(0)] * len(names), list(names))
     return pa.concat_tables(batches, promote_options="default").combine_chunks()
-
-
-def _array(values: Sequence[Any], oid: int) -> pa.Array:
-    if oid == _NUMERIC:
-        # Arrow's decimals have no NaN, and a limited precision.
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
-    return pa.array(values, _ARROW_TYPES.get(oid))

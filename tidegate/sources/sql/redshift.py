@@ -1,16 +1,25 @@
 """Amazon Redshift, through redshift_connector. The SQL is also valid in PostgreSQL."""
 
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import pyarrow as pa
+from pydantic import Field, model_validator
 
-from tidegate.config.connections import RedshiftConnection
-from tidegate.errors import SourceError, describe
-from tidegate.sources.sql.columns import Column, Kind
+from tidegate.config.fields import Port, Secret, Text
+from tidegate.errors import ConfigError, SourceError, describe
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.postgres import PASSING_STATES, column_of, to_table
-from tidegate.sources.sql.warehouse import CONNECT_TIMEOUT, Warehouse, driver, no_rows
+from tidegate.sources.sql.warehouse import (
+    CONNECT_TIMEOUT,
+    Warehouse,
+    WarehouseConnection,
+    driver,
+    no_rows,
+)
+from tidegate.values.columns import Column, Kind
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _BLOCK = 2**20
 _SIZE = """
@@ -48,6 +57,28 @@ class RedshiftDialect(Dialect):
         return super().text(value, column)
 
 
+class RedshiftConnection(WarehouseConnection):
+    type: Literal["redshift"]
+    host: Text
+    port: Port = 5439
+    database: Text
+    user: Text | None = None
+    password: Secret | None = Field(default=None, repr=False)
+    iam: bool = False
+    cluster_identifier: Text | None = None
+    region: Text | None = None
+    ssl: bool = True
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if not self.iam and not (self.user and self.password):
+            raise ConfigError("Give a user and a password, or iam: true.")
+        return self
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "Redshift":
+        return Redshift(self, label, max_bytes)
+
+
 class Redshift(Warehouse[RedshiftConnection]):
     title = "Redshift"
     dialect = RedshiftDialect()
@@ -82,7 +113,7 @@ class Redshift(Warehouse[RedshiftConnection]):
         cursor.execute("SET timezone TO 'UTC'")
         return connection
 
-    def _fetch(self, connection: Any, sql: str) -> pa.Table:
+    def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         return to_table(connection.cursor().execute(sql))
 
     def _columns(self, connection: Any, relation: str) -> list[Column]:

@@ -1,15 +1,24 @@
 """Snowflake, through snowflake-connector-python."""
 
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import pyarrow as pa
+from pydantic import Field, model_validator
 
-from tidegate.config.connections import SnowflakeConnection
-from tidegate.errors import SourceError
-from tidegate.sources.sql.columns import Column, Kind
+from tidegate.config.fields import Port, Secret, Text
+from tidegate.errors import ConfigError, SourceError
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
-from tidegate.sources.sql.warehouse import CONNECT_TIMEOUT, Warehouse, driver, no_rows
+from tidegate.sources.sql.warehouse import (
+    CONNECT_TIMEOUT,
+    Warehouse,
+    WarehouseConnection,
+    driver,
+    no_rows,
+)
+from tidegate.values.columns import Column, Kind
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _KINDS: dict[str, Kind] = {
     "REAL": "float",
@@ -54,6 +63,33 @@ class SnowflakeDialect(Dialect):
 
     def summand(self, value: str, column: Column) -> str:
         return f"CAST({value} AS NUMBER(38, {column.type.rstrip(')').rpartition(',')[2]}))"
+
+
+class SnowflakeConnection(WarehouseConnection):
+    type: Literal["snowflake"]
+    account: Text
+    user: Text
+    password: Secret | None = Field(default=None, repr=False)
+    token: Secret | None = Field(default=None, repr=False)
+    private_key: Secret | None = Field(default=None, repr=False)
+    private_key_passphrase: Secret | None = Field(default=None, repr=False)
+    warehouse: Text | None = None
+    role: Text | None = None
+    database: Text | None = None
+    # `schema` is taken by pydantic.
+    schema_name: Text | None = Field(default=None, alias="schema")
+    host: Text | None = None
+    port: Port | None = None
+    protocol: Literal["https", "http"] = "https"
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if sum(map(bool, (self.password, self.token, self.private_key))) != 1:
+            raise ConfigError("Give one of private_key, token and password.")
+        return self
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "Snowflake":
+        return Snowflake(self, label, max_bytes)
 
 
 class Snowflake(Warehouse[SnowflakeConnection]):
@@ -104,7 +140,7 @@ class Snowflake(Warehouse[SnowflakeConnection]):
             },
         )
 
-    def _fetch(self, connection: Any, sql: str) -> pa.Table:
+    def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         with connection.cursor() as cursor:
             cursor.execute(sql, timeout=self.config.timeout)
             return cursor.fetch_arrow_all(force_return_table=True, force_microsecond_precision=True)

@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tidegate import frames
-from tidegate.config.connections import ConnectionConfig
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError, suggest
 from tidegate.rules.policy import Bucket
 from tidegate.sources.base import Arrivals, Reject, Result, Source
 from tidegate.sources.sql.builder import Builder, Query
-from tidegate.sources.sql.columns import Column, find_column
-from tidegate.sources.sql.dialect import enclosed
-from tidegate.sources.sql.timeline import EPOCH_FORMATS, Timeline
+from tidegate.sources.sql.timeline import Timeline
 from tidegate.sources.sql.times import TimeColumn, time_column
-from tidegate.sources.sql.warehouse import Warehouse, open_warehouse
+from tidegate.sources.sql.warehouse import Warehouse
+from tidegate.values.columns import EPOCH_FORMATS, Column, find_column
+from tidegate.values.sql_text import enclosed
 
 _MOST_REJECTS = 100
 _MISSING = re.compile("does not exist|not.found", re.IGNORECASE)
@@ -26,10 +25,6 @@ _MISSING = re.compile("does not exist|not.found", re.IGNORECASE)
 _ALL_ARRIVED = 7_258_118_400
 
 _log = logging.getLogger(__name__)
-
-
-def open_table(stream: StreamConfig, connection: ConnectionConfig) -> Source:
-    return TableSource(stream, open_warehouse(connection, stream.name, stream.max_bytes))
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,8 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
 from tidegate.rules.durations import DAY
 from tidegate.rules.grid import Grid
-from tidegate.sources.sql.columns import NUMBERS, TIMES, Column, Kind
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
-
-EPOCH_FORMATS = {"epoch_s": 1, "epoch_ms": 1000, "epoch_us": MICROSECONDS}
+from tidegate.values.columns import NUMBERS, TIMES, Column, Kind
 
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
@@ -48,15 +46,7 @@ class Timeline:
                 f"The column {column.name!r} holds {column.type or column.kind}, not timestamps, "
                 "dates or epoch numbers. Convert it in a query."
             )
-        if column.kind != "naive":
-            zone = stream.timezone if column.kind == "date" else "UTC"
-            return cls(sql, column.kind, zone, per_second)
-        if stream.zone_of_naive_values is None:
-            raise ConfigError(
-                f"The times in {column.name!r} carry no zone. Set timestamp_timezone to the zone "
-                f"they were written in, such as UTC or {stream.timezone}."
-            )
-        return cls(sql, "naive", stream.zone_of_naive_values)
+        return cls(sql, column.kind, stream.zone_of(column), per_second)
 
     def position(self, instant: int) -> int:
         """Return the lowest position whose rows lie at or after the instant.

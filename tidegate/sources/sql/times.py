@@ -7,10 +7,10 @@ from typing import Any
 
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError
-from tidegate.sources.sql.columns import NUMBERS, Column, Kind
 from tidegate.sources.sql.dialect import ISO_SPELLINGS
-from tidegate.sources.sql.timeline import EPOCH_FORMATS, Timeline, epoch_unit
+from tidegate.sources.sql.timeline import Timeline, epoch_unit
 from tidegate.sources.sql.warehouse import Warehouse
+from tidegate.values.columns import EPOCH_FORMATS, NUMBERS, Column, Kind
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+?\d+)?")
 _RUN_TOGETHER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d)?")

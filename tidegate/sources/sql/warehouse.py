@@ -6,15 +6,22 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 
-import pyarrow as pa
 import tenacity
+from pydantic import Field
 
-from tidegate.config.connections import ConnectionConfig, WarehouseConnection
+from tidegate.config.fields import Duration
+from tidegate.config.plugins import ConnectionConfig
+from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError, TidegateError, describe
-from tidegate.sources.sql.columns import Column
+from tidegate.rules.durations import HOUR, MINUTE
+from tidegate.sources.base import Source
 from tidegate.sources.sql.dialect import Dialect
+from tidegate.values.columns import Column
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 CONNECT_TIMEOUT = 20
 SAMPLE = 1000
@@ -22,16 +29,28 @@ FIRST_WAIT = 0.5
 """Seconds before the first retry. Each later wait is twice as long."""
 
 _LONGEST_WAIT = 30
-_ENGINES = {
-    "bigquery": "BigQuery",
-    "databricks": "Databricks",
-    "duckdb": "DuckDB",
-    "postgres": "Postgres",
-    "redshift": "Redshift",
-    "snowflake": "Snowflake",
-}
 
 _log = logging.getLogger(__name__)
+
+
+class WarehouseConnection(ConnectionConfig):
+    """A connection that runs SQL."""
+
+    has_catalog = True
+
+    timeout: Annotated[Duration, Field(gt=0, le=48 * HOUR)] = 30 * MINUTE
+    """How long one query may run."""
+    retries: Annotated[int, Field(ge=0, le=20)] = 4
+    """How many more times a query is tried after a passing fault."""
+
+    def open_warehouse(self, label: str, max_bytes: int | None) -> "Warehouse[Any]":
+        raise NotImplementedError
+
+    def open(self, stream: StreamConfig) -> Source:
+        from tidegate.sources.sql.source import TableSource
+
+        return TableSource(stream, self.open_warehouse(stream.name, stream.max_bytes))
+
 
 C = TypeVar("C", bound=WarehouseConnection)
 T = TypeVar("T")
@@ -55,7 +74,7 @@ class Warehouse(ABC, Generic[C]):
         """Return the driver's connection."""
 
     @abstractmethod
-    def _fetch(self, connection: Any, sql: str) -> pa.Table:
+    def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         """Run a query under the time-out."""
 
     @abstractmethod
@@ -96,7 +115,7 @@ class Warehouse(ABC, Generic[C]):
         pairs = zip(*rows.to_pydict().values(), strict=True)
         return sorted(map(self.dialect.table_name, pairs))
 
-    def fetch(self, sql: str) -> pa.Table:
+    def fetch(self, sql: str) -> "pa.Table":
         labelled = f"/* tidegate {self.label} */ {sql}"
         rows = self._attempt(lambda connection: self._fetch(connection, labelled))
         return rows.rename_columns([name.lower() for name in rows.column_names])
@@ -149,16 +168,6 @@ class Warehouse(ABC, Generic[C]):
 
     def _explain(self, error: Exception) -> str:
         return describe(error)
-
-
-def open_warehouse(
-    config: ConnectionConfig, label: str, max_bytes: int | None = None
-) -> Warehouse[Any]:
-    if config.type not in _ENGINES:
-        raise ConfigError(f"A {config.type} connection has no tables.")
-    engine = getattr(import_module(f"{__package__}.{config.type}"), _ENGINES[config.type])
-    warehouse: Warehouse[Any] = engine(config, label, max_bytes)
-    return warehouse
 
 
 def driver(module: str, extra: str) -> ModuleType:

@@ -1,0 +1,43 @@
+"""Digests of the settings that what was learnt of a stream's files depends on.
+
+Stores hold them, so their recipe never changes: if it did, remembered spellings would be lost and
+every file read again. It goes by keys of the file, which cannot be renamed. Add a new setting only
+where it is given, so that other streams keep their digests.
+"""
+
+import hashlib
+import json
+
+from tidegate.config.stream import StreamConfig
+
+_TIMING = (
+    *("path", "format", "encoding", "delimiter", "header_line", "timezone", "arrival_column"),
+    *("timestamp", "timestamp_format", "timestamp_timezone"),
+)
+_MEANING = (*_TIMING, "files", "decimal", "where", "dimensions", "metrics")
+
+
+def timing(stream: StreamConfig) -> str:
+    """Digest the settings that decide a row's time."""
+    return _of_settings(stream, _TIMING)
+
+
+def meaning(stream: StreamConfig) -> str:
+    """Digest those, and the settings that decide what else a read gives."""
+    return _of_settings(stream, _MEANING)
+
+
+def digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=16).digest()
+
+
+def _of_settings(stream: StreamConfig, keys: tuple[str, ...]) -> str:
+    values = stream.model_dump(mode="json", include=set(keys))
+    return digest(f"[{', '.join(_spelt(values[key]) for key in keys)}]").hex()[:16]
+
+
+def _spelt(value: object) -> str:
+    """Spell a JSON value: as a Python literal, but for a mapping, whose order must not count."""
+    if isinstance(value, dict):
+        return json.dumps(value, sort_keys=True)
+    return repr(tuple(value) if isinstance(value, list) else value)

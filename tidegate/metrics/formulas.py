@@ -1,0 +1,93 @@
+"""Every metric that a stream may ask for. docs/metrics.md says what they mean."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.metrics.records import Formula, Input, Operand, Statistic
+
+
+def _extreme(name: str, which: str) -> Statistic:
+    return Statistic(name, lambda c: c.numbers, lambda groups, v: getattr(groups, which)(v))
+
+
+def _merge_squares(groups: Any, squares: Any) -> Any:
+    """Chan's formula: summing plain squares would cancel away every digit."""
+    counts, sums = groups.beside(COUNT), groups.beside(SUM)
+    away = sums / counts - (groups.sum(sums) / groups.sum(counts))[groups.of_row]
+    return groups.sum(squares + _where(counts > 0, counts * away**2, 0))
+
+
+ROWS = Statistic("rows", lambda c: c.ones)
+COUNT = Statistic("count", lambda c: c.finite)
+SUM = Statistic("sum", lambda c: _where(c.finite, c.numbers, 0))
+MIN, MAX = _extreme("min", "min"), _extreme("max", "max")
+SQUARES = Statistic("squares", lambda c: 0 * c.ones, _merge_squares)
+PLACES = Statistic("places", lambda c: c.places() * c.ones, MAX.merge)
+NONFINITE = Statistic("nonfinite", lambda c: c.given & ~c.finite)
+
+
+def _where(condition: Any, values: Any, otherwise: float = float("nan")) -> Any:
+    from numpy import where
+
+    return where(condition, values, otherwise)
+
+
+def _stddev(count: Any, _: Any, squares: Any, least: Any, greatest: Any) -> Any:
+    return _where(count > 1, (_where(least != greatest, squares, 0) / (count - 1)) ** 0.5)
+
+
+def _count_if(condition: str) -> str:
+    return f"COUNT(CASE WHEN {condition} THEN 1 END)"
+
+
+def _counted(
+    what: str, input: Input, sql: Callable[[Operand], str], flags: Callable[[Any], Any] | None
+) -> dict[str, Formula]:
+    """Return a count of some values, and the same as a percentage of the rows."""
+    partial = flags and (Statistic(what, flags),)
+    return {
+        f"{what}_count": Formula(input, sql, partial, zero_when_empty=True, is_count=True),
+        f"{what}_percentage": Formula(
+            input,
+            lambda c: f"100 * {c.as_double(sql(c))} / COUNT(*)",
+            partial and (*partial, ROWS),
+            lambda count, rows: 100 * count / rows,
+        ),
+    }
+
+
+FORMULAS: dict[str, Formula] = {
+    "row_count": Formula(
+        None, lambda _: "COUNT(*)", (ROWS,), zero_when_empty=True, is_count=True, is_volume=True
+    ),
+    "sum": Formula(
+        "number",
+        lambda c: c.total,
+        (COUNT, SUM),
+        lambda count, total: _where(count > 0, total),
+        keeps_places=True,
+        zero_when_empty=True,
+    ),
+    "min": Formula("number", lambda c: c.as_double(f"MIN({c.value})"), (MIN,)),
+    "max": Formula("number", lambda c: c.as_double(f"MAX({c.value})"), (MAX,)),
+    "mean": Formula(
+        "number",
+        # Most engines round or truncate the average of integers and decimals.
+        lambda c: f"{c.total} / NULLIF(COUNT({c.value}), 0)" if c.exact else f"AVG({c.double})",
+        (COUNT, SUM),
+        lambda count, total: total / count,
+    ),
+    "median": Formula("number", lambda c: c.median(c.double), None),
+    "stddev": Formula(
+        "number", lambda c: f"STDDEV_SAMP({c.double})", (COUNT, SUM, SQUARES, MIN, MAX), _stddev
+    ),
+    "min_length": Formula("text", lambda c: f"MIN({c.length})", (_extreme("min_length", "min"),)),
+    "max_length": Formula("text", lambda c: f"MAX({c.length})", (_extreme("max_length", "max"),)),
+    **_counted("unique", "identity", lambda c: f"COUNT(DISTINCT {c.value})", None),
+    **_counted("null", "presence", lambda c: f"COUNT(*) - COUNT({c.value})", lambda c: ~c.given),
+    **_counted(
+        "negative", "number", lambda c: _count_if(f"{c.value} < 0"), lambda c: c.numbers < 0
+    ),
+    **_counted("zero", "number", lambda c: _count_if(f"{c.value} = 0"), lambda c: c.numbers == 0),
+    **_counted("empty", "text", lambda c: _count_if(f"{c.length} = 0"), lambda c: c.numbers == 0),
+}

@@ -1,0 +1,61 @@
+"""What a metric's formula is made of. NumPy is not loaded, since every command reads these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Input = Literal["number", "text", "presence", "identity"]
+"""What a formula needs of each value: its number, its text, whether it is there, or only to tell
+it from the others. In a column of numbers, the last two take NA for NULL and 1.0 for 1."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A metric's column, as expressions in one engine's SQL."""
+
+    value: str
+    """For the input `number`, NaN and infinity are NULL in it. So they are in the next three."""
+    double: str
+    total: str
+    """The aggregate that adds it up, without rounding unless it holds floats."""
+    exact: bool
+    """Whether it holds integers or decimals."""
+    length: str
+    as_double: Callable[[str], str]
+    median: Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A column of partial totals. Stores and running jobs hold its name, which never changes."""
+
+    name: str
+    of_rows: Callable[[Any], Any]
+    """Takes `partials.Cells`, and gives its value for each row."""
+    merge: Callable[[Any, Any], Any] = lambda groups, values: groups.sum(values)
+    """Takes `partials.Groups` and its values, and gives its value for each group."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An engine that sees all of a bucket's rows runs `sql`. Rows that come in batches are reduced
+    to the statistics in `partial`, which are merged, and then given to `finish` in that order."""
+
+    input: Input | None
+    """None if it takes no column."""
+    sql: Callable[[Operand], str]
+    partial: tuple[Statistic, ...] | None
+    """None if no summary will do: its partial is the raw column, which only `sql` can finish."""
+    finish: Callable[..., Any] = lambda values: values
+    keeps_places: bool = False
+    """Whether it has no more decimal places than its values, so that rounding makes it exact."""
+    zero_when_empty: bool = False
+    """Whether `fill: zero` gives it a 0. A mean of no rows is not 0."""
+    is_count: bool = False
+    is_volume: bool = False
+    """Whether it is judged as 0 where a series has no rows, whatever was published."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether its partial stays the same size, however many rows there are."""
+        return self.partial is not None

@@ -1,0 +1,35 @@
+"""A folder of Parquet files."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from tidegate.config.fields import Location, is_url
+from tidegate.config.plugins import SinkConfig
+from tidegate.config.site import Site
+from tidegate.errors import ConfigError
+
+
+class ParquetSinkConfig(SinkConfig):
+    overwrites = True
+
+    type: Literal["parquet"]
+    path: Location
+
+    @classmethod
+    def destination(cls, raw: Mapping[str, Any]) -> str:
+        return str(raw["path"]).removeprefix("./").rstrip("/")
+
+    @field_validator("path")
+    @classmethod
+    def _a_folder(cls, path: str) -> str:
+        if is_url(path) and not re.match(r"(s3|gs)://[^/@]+(/|$)", path):
+            raise ConfigError("Use a local folder, s3://BUCKET/… or gs://BUCKET/….")
+        return path.rstrip("/")
+
+    def open(self, site: Site) -> Any:
+        from tidegate.sinks.parquet.sink import ParquetSink
+
+        return ParquetSink(self)

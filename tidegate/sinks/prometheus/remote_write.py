@@ -1,0 +1,92 @@
+"""How a point is spelled in Prometheus: its labels, and the remote-write 1.0 message."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import cramjam
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+from tidegate.metrics import Metric
+from tidegate.sinks.prometheus import PROMETHEUS_LABEL, PROMETHEUS_OWN_LABELS, PrometheusSinkConfig
+
+HEADERS = {
+    "Content-Encoding": "snappy",
+    "Content-Type": "application/x-protobuf",
+    "X-Prometheus-Remote-Write-Version": "0.1.0",
+}
+_SCHEMA = """
+name: "remote_write.proto"
+message_type { name: "WriteRequest"
+  field { name: "timeseries" number: 1 label: LABEL_REPEATED type_name: "TimeSeries" } }
+message_type { name: "TimeSeries"
+  field { name: "labels" number: 1 label: LABEL_REPEATED type_name: "Label" }
+  field { name: "samples" number: 2 label: LABEL_REPEATED type_name: "Sample" } }
+message_type { name: "Label"
+  field { name: "name" number: 1 type: TYPE_STRING }
+  field { name: "value" number: 2 type: TYPE_STRING } }
+message_type { name: "Sample"
+  field { name: "value" number: 1 type: TYPE_DOUBLE }
+  field { name: "timestamp" number: 2 type: TYPE_INT64 } }
+"""
+
+Labels = tuple[tuple[str, str], ...]
+"""Sorted by name, as the protocol demands."""
+
+
+class Sample(NamedTuple):
+    labels: Labels
+    time: int
+    """In seconds since the epoch."""
+    value: float
+
+
+def labels_of(config: PrometheusSinkConfig, stream: str, metric: Metric, dimensions: str) -> Labels:
+    """Name a series. Different series never get the same labels."""
+    labels = {**config.labels, "__name__": f"{config.prefix}_{metric.function}", "stream": stream}
+    if metric.column:
+        labels["column"] = metric.column
+    taken = (*PROMETHEUS_OWN_LABELS, *config.labels)
+    for name, value in json.loads(dimensions).items():
+        if value is not None:
+            # To Prometheus an empty value is no label at all, which already stands for NULL.
+            labels[_label_name(name, taken)] = value if value.strip('"') else f'"{value}"'
+    return tuple(sorted(labels.items()))
+
+
+def _label_name(name: str, taken: tuple[str, ...]) -> str:
+    if PROMETHEUS_LABEL.fullmatch(name) and name not in taken:
+        return name
+    # The digest depends on this name alone, so that adding a dimension renames no other.
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+    prefix = readable if readable[:1].isalpha() else f"d{readable}"
+    return f"{prefix}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def selector(labels: Labels) -> str:
+    """Spell a series in PromQL."""
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels)
+    return "{" + ",".join(pairs) + "}"
+
+
+@cache
+def write_request() -> Any:
+    """Return the class of the protocol's one message."""
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("WriteRequest"))
+
+
+def encode(samples: Iterable[Sample]) -> bytes:
+    """Build the body of a request from samples in time order."""
+    request = write_request()()
+    series: dict[Labels, Any] = {}
+    for labels, time, value in samples:
+        if labels not in series:
+            named = [{"name": name, "value": text} for name, text in labels]
+            series[labels] = request.timeseries.add(labels=named).samples
+        series[labels].add(value=value, timestamp=time * 1000)
+    return bytes(cramjam.snappy.compress_raw(request.SerializeToString()))

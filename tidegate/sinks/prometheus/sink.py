@@ -1,0 +1,196 @@
+"""Prometheus remote-write. It takes each series in time order only, and never a correction."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import groupby
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+from tidegate.clock import iso
+from tidegate.errors import TidegateError
+from tidegate.rules import spans
+from tidegate.rules.spans import END, Span
+from tidegate.sinks.base import Outbox, Sink, seconds
+from tidegate.sinks.http import Endpoint, succeeded
+from tidegate.sinks.prometheus import PrometheusSinkConfig, remote_write
+from tidegate.sinks.prometheus.remote_write import Sample
+
+SAMPLES_A_REQUEST = 5_000
+
+# These answers are about the samples. Any other failure is about the server or the settings.
+_REFUSALS = (400, 409, 413, 422)
+_TOO_OLD = re.compile(r"out of bounds|too old sample")
+
+Samples = list[Sample]
+
+
+class PrometheusSink(Sink[PrometheusSinkConfig]):
+    """Its state has `through`, the snap before which nothing can be sent any more, and while a
+    request with several buckets is under way, `in_doubt`."""
+
+    def __init__(self, config: PrometheusSinkConfig) -> None:
+        super().__init__(config)
+        self._endpoint = Endpoint(config, remote_write.HEADERS)
+        self._takes_writes = False
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+    def deliver(self, outboxes: Sequence[Outbox]) -> None:
+        for outbox in outboxes:
+            self._resolve_doubt(outbox)
+            _catch_up(outbox)
+            until = _unfinished_history(outbox) if self.config.wait_for_history else END
+            for span, table in outbox.pieces(until):
+                for buckets in self._requests(outbox, table):
+                    self._send(outbox, buckets)
+                _advance(outbox, span.hi, 0)
+            if outbox.pending and outbox.history_failed:
+                raise TidegateError(
+                    "Live points wait for the history, whose backfill failed. Run `tidegate retry "
+                    f"{outbox.stream.name}`, or give the history up with wait_for_history: false."
+                )
+
+    def _requests(self, outbox: Outbox, table: pa.Table) -> Iterator[list[Samples]]:
+        table = table.filter(table["value"].is_valid())
+        labels = cache(partial(remote_write.labels_of, self.config, outbox.stream.name))
+        columns = (table[name].to_pylist() for name in ("metric", "dimensions", "value"))
+        rows = zip(seconds(table["end"]).tolist(), *columns, strict=True)
+        buckets: list[Samples] = []
+        size = 0
+        for end, group in groupby(rows, key=lambda row: row[0]):
+            # `sum(x)` and `SUM(x)` are one series.
+            values = {labels(outbox.metrics[name], key): value for _, name, key, value in group}
+            if buckets and size + len(values) > SAMPLES_A_REQUEST:
+                yield buckets
+                buckets, size = [], 0
+            buckets.append([Sample(series, end, value) for series, value in values.items()])
+            size += len(values)
+        if buckets:
+            yield buckets
+
+    def _send(self, outbox: Outbox, buckets: list[Samples]) -> None:
+        if len(buckets) > 1:
+            samples = [sample for bucket in buckets for sample in bucket]
+            # Prometheus accepts a repeat of a series' newest sample, so one bucket can be sent
+            # twice. Several cannot: after an interruption, it has to be asked what it got.
+            last = samples[-1]
+            outbox.state["in_doubt"] = [remote_write.selector(last.labels), last.time, len(samples)]
+            outbox.save()
+            refusal = self._post(samples)
+            del outbox.state["in_doubt"]
+            if refusal is None:
+                _advance(outbox, _after(outbox, last.time), len(samples))
+                return
+        run: list[Samples] = []
+        refused, cause = 0, ""
+        for bucket in buckets:
+            count, reason = self._send_bucket(bucket)
+            run.append(bucket)
+            refused, cause = refused + count, reason or cause
+            # Buckets of which nothing was taken need no saving, and share one notice.
+            if count == len(bucket) and bucket is not buckets[-1]:
+                continue
+            if refused:
+                first, final = run[0][0].time, run[-1 if count else -2][0].time
+                when = (
+                    f"at {iso(first)}" if first == final else f"from {iso(first)} to {iso(final)}"
+                )
+                outbox.note(f"{refused} sample(s) {when} refused: {cause}", refused, f"at/{first}")
+                outbox.refused += refused
+            _advance(outbox, _after(outbox, bucket[0].time), sum(map(len, run)) - refused)
+            run, refused = [], 0
+
+    def _send_bucket(self, bucket: Samples) -> tuple[int, str]:
+        """Return how many samples were refused, and why.
+
+        One bad sample makes Prometheus drop its whole request, so that is halved to find it.
+        """
+        step = SAMPLES_A_REQUEST
+        parts = [bucket[at : at + step] for at in range(0, len(bucket), step)][::-1]
+        refused, reason = 0, ""
+        while parts:
+            part = parts.pop()
+            if (refusal := self._post(part)) is None:
+                continue
+            if _TOO_OLD.search(refusal):
+                refused += len(part)
+                reason = f"{refusal}. Old samples need out_of_order_time_window in Prometheus."
+            elif len(part) > 1:
+                parts += [part[len(part) // 2 :], part[: len(part) // 2]]
+            else:
+                refused += 1
+                reason = f"{refusal}, for {remote_write.selector(part[0].labels)}"
+        return refused, reason
+
+    def _post(self, samples: list[Sample]) -> str | None:
+        """Return why the samples were refused, if they were."""
+        answer = self._endpoint.post(remote_write.encode(samples))
+        if succeeded(answer):
+            self._takes_writes = True
+            return None
+        if answer.status_code in _REFUSALS and not self._takes_writes:
+            # A wrong address may say 400 to anything. That must not use up the points.
+            self._takes_writes = succeeded(self._endpoint.post(remote_write.encode([])))
+        if answer.status_code not in _REFUSALS or not self._takes_writes:
+            raise TidegateError(self._endpoint.explain(answer))
+        return self._endpoint.explain(answer)
+
+    def _resolve_doubt(self, outbox: Outbox) -> None:
+        if doubt := outbox.state.get("in_doubt"):
+            series, time, count = doubt
+            arrived = self._has(series, time)
+            del outbox.state["in_doubt"]
+            if arrived:
+                _advance(outbox, _after(outbox, time), count)
+
+    def _has(self, series: str, time: int) -> bool:
+        """Whether the server shows that sample. One that cannot be queried shows nothing."""
+        url = urlsplit(self.config.url)
+        if not url.path.endswith("/api/v1/write"):
+            return False
+        query_url = url._replace(path=url.path.removesuffix("write") + "query").geturl()
+        answer = self._endpoint.ask(query_url, {"query": f"{series}[1ms]", "time": str(time)})
+        if answer.status_code == 503:  # Prometheus is still starting
+            raise TidegateError(self._endpoint.explain(answer))
+        try:
+            found = [result["metric"] for result in answer.json()["data"]["result"]]
+        except (ValueError, LookupError, TypeError):
+            return False
+        # A selector also matches series that have further labels.
+        return any(remote_write.selector(tuple(sorted(f.items()))) == series for f in found)
+
+
+def _catch_up(outbox: Outbox) -> None:
+    """Make new buckets pending, and record those that come too late. Bands are not sent."""
+    through = outbox.state.get("through", -END)
+    changed = [change.span for change in outbox.changes() if change.kind != "score"]
+    grid = outbox.stream.policy.grid
+    for span in spans.subtract(changed, [Span(through, END)]):
+        count, (since, _) = spans.count(grid, [span]), outbox.starts(span)
+        detail = (
+            f"{count} bucket(s) from {iso(since)} changed after they or later ones were sent. "
+            "Prometheus takes no revisions, so it keeps what it had."
+        )
+        outbox.note(detail, count, f"behind/{outbox.seq}/{span.lo}")
+        outbox.not_taken += count
+    outbox.owe(spans.subtract(changed, [Span(-END, through)]))
+    outbox.seq = outbox.newest_seq
+
+
+def _unfinished_history(outbox: Outbox) -> int:
+    """Return the first bucket of history that is unpublished, but could still be taken."""
+    left = spans.subtract(outbox.history_to_come, [Span(-END, outbox.state.get("through", -END))])
+    return left[0].lo if left else END
+
+
+def _after(outbox: Outbox, end: int) -> int:
+    return outbox.stream.policy.grid.after(outbox.snap_ending(end))
+
+
+def _advance(outbox: Outbox, through: int, written: int) -> None:
+    outbox.done(Span(-END, through), written)
+    outbox.state["through"] = through
+    outbox.save()

@@ -1,0 +1,51 @@
+"""A sink that only has to replace a range of a stream's points: the short way to a new one."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+
+from tidegate.clock import utc
+from tidegate.config.plugins import SinkConfig
+from tidegate.frames import POINTS
+from tidegate.sinks.base import Outbox, Sink
+from tidegate.sinks.settings import digest
+
+_ALL_TIME = datetime(1700, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+
+
+class PointSink(SinkConfig):
+    """The base of a sink that holds each point once, as it now is. See docs/extending.md."""
+
+    overwrites = True
+
+    @abstractmethod
+    def replace(self, stream: str, start: datetime, end: datetime, points: pa.Table) -> None:
+        """Make `points` all the stream's points that start in `[start, end)`, or raise."""
+
+    @classmethod
+    def destination(cls, raw: Mapping[str, Any]) -> str:
+        own = {key: value for key, value in raw.items() if key not in SinkConfig.model_fields}
+        return digest(json.dumps(own, sort_keys=True))
+
+    def open(self, site: Any) -> Any:
+        return _Ranges(self)
+
+
+class _Ranges(Sink[PointSink]):
+    def deliver(self, outboxes: Sequence[Outbox]) -> None:
+        copy = self.config.destination(self.config.model_dump(mode="json"))
+        for outbox in outboxes:
+            if outbox.state.get("copy") != copy:
+                # What is there under this name may be a dropped stream's.
+                self.config.replace(outbox.stream.name, *_ALL_TIME, POINTS.empty_table())
+                outbox.start_over(copy)
+            outbox.catch_up()
+            for span, table in outbox.pieces():
+                start, end = map(utc, outbox.starts(span))
+                self.config.replace(outbox.stream.name, start, end, table)
+                outbox.done(span, len(table))
+                outbox.save()

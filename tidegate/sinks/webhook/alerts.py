@@ -1,0 +1,121 @@
+"""Alerts, as the JSON objects that a webhook receives."""
+
+import hashlib
+import html
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tidegate.clock import iso
+from tidegate.config.stream import StreamConfig
+from tidegate.rules.durations import format_duration
+from tidegate.rules.settle import Entry
+
+Alert = dict[str, Any]
+
+_LINES_IN_A_DIGEST = 10
+_LONGEST_NAME = 120
+_NOUNS = {
+    "overdue": ("overdue bucket", "overdue buckets"),
+    "gap": ("gap", "gaps"),
+    "anomaly": ("anomaly", "anomalies"),
+}
+
+
+def gap(stream: StreamConfig, entry: Entry) -> Alert:
+    text = f"no rows arrived for {_when(stream, entry.start)}. The bucket is now a gap."
+    return {**_alert("gap", stream, entry.start, entry.end, text), "reason": entry.reason}
+
+
+def overdue(stream: StreamConfig, entry: Entry, now: float) -> Alert:
+    due, give_up = stream.policy.due(entry.snap), stream.policy.give_up(entry.snap)
+    text = (
+        f"still no rows for {_when(stream, entry.start)}, {format_duration(max(0, now - due))} "
+        f"after it was due. It is retried until {_when(stream, give_up, exact=True)}."
+    )
+    alert = _alert("overdue", stream, entry.start, entry.end, text)
+    return {**alert, "due": iso(due), "give_up": iso(give_up)}
+
+
+def anomaly(stream: StreamConfig, point: Mapping[str, Any]) -> Alert:
+    start, end = point["start"].timestamp(), point["end"].timestamp()
+    dimensions = json.loads(point["dimensions"])
+    series = ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in dimensions.items())
+    low = point["lower"] is not None and point["value"] < point["lower"]
+    side, bound = ("below", point["lower"]) if low else ("above", point["upper"])
+    expected = "" if point["expected"] is None else f" (expected {_number(point['expected'])})"
+    text = (
+        f"{_short(point['metric'])}{f' where {_short(series)}' if series else ''} was "
+        f"{_number(point['value'])} for {_when(stream, start)}, {side} {_number(bound)}{expected}."
+    )
+    return {
+        **_alert("anomaly", stream, start, end, text, point["metric"], point["dimensions"]),
+        "metric": point["metric"],
+        "dimensions": dimensions,
+        **{name: point[name] for name in ("value", "expected", "lower", "upper")},
+    }
+
+
+def digest(stream: StreamConfig, listed: Sequence[Alert], counts: Counter[str]) -> Alert:
+    """Stand for many alerts, of which the most important are `listed`, in that order."""
+    summary = ", ".join(
+        f"{count:,} {nouns[count > 1]}" for kind, nouns in _NOUNS.items() if (count := counts[kind])
+    )
+    title = _title(stream)
+    lines = [f"• {alert['text'].removeprefix(title)}" for alert in listed[:_LINES_IN_A_DIGEST]]
+    command = f"tidegate {'anomalies' if counts['anomaly'] else 'buckets'} {stream.name}"
+    rest = f"…and {counts.total() - len(lines):,} more. See: {command}"
+    return {
+        "id": _id("digest", *sorted(alert["id"] for alert in listed)),
+        "type": "digest",
+        "stream": stream.name,
+        "start": min(alert["start"] for alert in listed),
+        "end": max(alert["end"] for alert in listed),
+        "text": "\n".join([f"{title}{summary}.", *lines, rest]),
+        "count": counts.total(),
+        "alerts": list(listed),
+    }
+
+
+def _alert(
+    kind: str, stream: StreamConfig, start: float, end: float, text: str, *series: str
+) -> Alert:
+    return {
+        "id": _id(kind, stream.name, iso(start), iso(end), *series),
+        "type": kind,
+        "stream": stream.name,
+        "start": iso(start),
+        "end": iso(end),
+        "text": _title(stream) + _escape(text),
+    }
+
+
+def _id(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _title(stream: StreamConfig) -> str:
+    return f"{_escape(_short(stream.display_name or stream.name))}: "
+
+
+def _escape(text: str) -> str:
+    """Slack reads `<!channel>` and `<url|label>` as commands. These three escapes disarm them."""
+    return html.escape(text, quote=False)
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST_NAME else f"{line[: _LONGEST_NAME - 1]}…"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+
+
+def _when(stream: StreamConfig, instant: float, *, exact: bool = False) -> str:
+    grid = stream.policy.grid
+    local = grid.local(instant)
+    if not exact and grid.in_days and not (local.hour or local.minute or local.second):
+        return local.date().isoformat()
+    return f"{local.isoformat(' ', 'seconds' if local.second else 'minutes')} {grid.timezone}"

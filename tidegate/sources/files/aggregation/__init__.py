@@ -1,0 +1,1 @@
+"""The GROUP BY, in DuckDB: over a scan's rows, or straight over Parquet files."""

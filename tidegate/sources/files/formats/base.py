@@ -1,0 +1,62 @@
+"""What a file format is. Each is a module here, named after its type."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import ClassVar
+
+from tidegate.config.fields import validate
+from tidegate.config.plugins import FORMATS, Plugin, file_format
+from tidegate.config.stream import StreamConfig
+from tidegate.sources.files.formats.pieces import Piece
+from tidegate.sources.files.formats.unpack import Opened, plain_name
+
+Parser = Callable[[Opened], Iterator[Piece]]
+
+
+class FileFormat(Plugin):
+    registry = FORMATS
+    extensions: ClassVar[tuple[str, ...]] = ()
+    magic: ClassVar[tuple[bytes, ...]] = ()
+    """What its files start with."""
+    in_duckdb: ClassVar[bool] = False
+    """Whether DuckDB may read its files by itself, as Parquet."""
+
+    @classmethod
+    def recognises(cls, start: bytes) -> bool:
+        return start.startswith(cls.magic)
+
+    @abstractmethod
+    def parser(
+        self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str]
+    ) -> Parser:
+        """Return what reads the `wanted` columns of a stream's files, or all if that is None.
+
+        `numbers` are the columns that may come as floats, since their spelling does not matter.
+        """
+
+
+def kinds() -> Iterator[tuple[str, type[FileFormat]]]:
+    return ((name, kind) for name in FORMATS if (kind := FORMATS.get(name)))
+
+
+def format_by_name(location: str) -> str | None:
+    _, dot, extension = plain_name(location).rpartition(".")
+    return _by_extension(extension) if dot else None
+
+
+def format_of(stream: StreamConfig, location: str) -> FileFormat | None:
+    """Return a file's format, where the stream's `format` or the file's name tells it."""
+    if stream.format:
+        return file_format(stream)  # type: ignore[no-any-return]
+    return with_defaults(name) if (name := format_by_name(location)) else None
+
+
+@lru_cache
+def with_defaults(name: str) -> FileFormat:
+    return validate(FORMATS.of({"type": name}, "format"), {"type": name}, "format")  # type: ignore[no-any-return]
+
+
+@lru_cache
+def _by_extension(extension: str) -> str | None:
+    return next((name for name, kind in kinds() if extension in kind.extensions), None)

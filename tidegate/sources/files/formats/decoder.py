@@ -1,0 +1,78 @@
+"""Chooses the reader for each file's format."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from tidegate.config.stream import StreamConfig
+from tidegate.errors import SourceError
+from tidegate.sources.files.formats.base import (
+    FileFormat,
+    Parser,
+    format_of,
+    kinds,
+    with_defaults,
+)
+from tidegate.sources.files.formats.pieces import Piece, find_columns
+from tidegate.sources.files.formats.tables import TableFormat
+from tidegate.sources.files.formats.unpack import Opened
+
+_OTHERS = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"Obj\x01": "Avro",
+    b"ORC\n": "ORC",
+    b"ARROW1": "Arrow",
+    b"SQLite f": "a SQLite database",
+    b"%PDF-": "a PDF",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+class Decoder:
+    """Reads the `wanted` columns of any file of a stream, or all its columns if that is None."""
+
+    def __init__(
+        self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str] = ()
+    ) -> None:
+        self._stream, self._wanted, self._numbers = stream, wanted, numbers
+        self._parsers: dict[str, Parser] = {}
+
+    def pieces(self, opened: Opened) -> Iterator[Piece]:
+        kind = self._format(opened)
+        if kind.type not in self._parsers:
+            self._parsers[kind.type] = kind.parser(self._stream, self._wanted, self._numbers)
+        for piece in self._parsers[kind.type](opened):
+            missing = [name for name in self._wanted or () if name not in piece.columns]
+            yield _with_partitions(piece, missing, opened.location) if missing else piece
+
+    def _format(self, opened: Opened) -> FileFormat:
+        """Go by the setting, the name and the contents, in turn. Parquet's magic outranks all."""
+        start, location = opened.start, opened.location
+        if (kind := with_defaults("parquet")).recognises(start):
+            return kind
+        known = (with_defaults(name) for name, kind in kinds() if kind.recognises(start))
+        kind = format_of(self._stream, location) or next(known, with_defaults("csv"))
+        other = next((what for magic, what in _OTHERS.items() if start.startswith(magic)), "")
+        if other and not isinstance(kind, TableFormat):
+            raise SourceError(f"{location} is {other}, not CSV, TSV, JSON or Parquet.")
+        return kind
+
+
+def partitions(location: str) -> dict[str, str]:
+    return dict(folder.split("=", 1) for folder in location.split("/")[:-1] if "=" in folder)
+
+
+def _with_partitions(piece: Piece, missing: Sequence[str], location: str) -> Piece:
+    """Take the columns that a file lacks from folders such as `region=eu`, as Hive does."""
+    pairs = partitions(location)
+    columns, keys = dict(piece.columns), list(pairs)
+    for name, place in find_columns(missing, keys, location).items():
+        value: str | None = unquote(pairs[keys[place]])
+        if value == "__HIVE_DEFAULT_PARTITION__":
+            value = None
+        columns[name] = pa.chunked_array(
+            [pa.repeat(pa.scalar(value, pa.string()), len(piece.lines))]
+        )
+    return replace(piece, columns=columns, names=[*piece.names, *keys])

@@ -1,0 +1,285 @@
+"""Reads JSON: an object on each line, an array of objects, or objects one after another.
+
+Values become text, numbers as they were written, so that they go the same way as those of CSV.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from tidegate.config.stream import StreamConfig
+from tidegate.errors import SourceError
+from tidegate.sources.files.formats.base import FileFormat, Parser
+from tidegate.sources.files.formats.pieces import Piece, Rejects, find_columns
+from tidegate.sources.files.formats.text import MAX_LINE_BYTES, Block, as_utf8, blocks, too_long
+from tidegate.sources.files.formats.unpack import CutOff, Opened
+from tidegate.values.digits import has_long
+
+_PIECE_ROWS = 20_000
+_SAMPLE_LINES = 100
+_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_WRAPPERS = ("data", "rows", "records", "results", "events", "value")
+_BETWEEN = re.compile(r"(?:[\s,\x1e]++|//[^\n]*+\n)*+")
+_LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+_BROKEN = object()
+
+Located = tuple[int, Any]
+"""A line, and the value that starts on it."""
+
+
+class Json(FileFormat):
+    extensions = ("json",)
+
+    type: Literal["json"]
+
+    @classmethod
+    def recognises(cls, start: bytes) -> bool:
+        return bool(
+            _LOOKS_LIKE_JSON.match(start[:4096].decode(json.detect_encoding(start), "ignore"))
+        )
+
+    def parser(
+        self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str]
+    ) -> Parser:
+        return _Records(stream, wanted, numbers, by_line=False).pieces
+
+
+class JsonLines(FileFormat):
+    extensions = ("jsonl", "ndjson")
+
+    type: Literal["jsonl"]
+
+    def parser(
+        self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str]
+    ) -> Parser:
+        return _Records(stream, wanted, numbers, by_line=True).pieces
+
+
+class _Records:
+    def __init__(
+        self,
+        stream: StreamConfig,
+        wanted: Sequence[str] | None,
+        numbers: Collection[str],
+        by_line: bool,
+    ) -> None:
+        self._wanted, self._numbers = wanted, numbers
+        self._encoding, self._by_line = stream.encoding, by_line
+        self._paths: dict[tuple[str, ...], dict[str, tuple[str, ...]]] = {}
+        # `decimal` is about the numbers in strings, so JSON's own are respelled to agree.
+        fraction = str if stream.decimal != "," else lambda text: text.replace(".", ",")
+        self._decoder = json.JSONDecoder(
+            parse_float=fraction, parse_int=str, parse_constant=str, strict=False
+        )
+
+    def pieces(self, opened: Opened) -> Iterator[Piece]:
+        parts, location = as_utf8(opened, self._encoding), opened.location
+        first = next((part for part in parts if part), b"")
+        parts = chain([first], parts)
+        start = first[:MAX_LINE_BYTES].decode(errors="ignore")
+        start = start[_skip(start, 0) :]
+        line = re.split(r"[\r\n]", start, maxsplit=1)[0].strip()
+        if line.startswith("{") and line != "{" and self._by_line:
+            spread = False
+        else:
+            spread = start.startswith(("[", "{")) and (
+                line == start.strip() or not self._whole(line)
+            )
+        if spread or self._is_followed(line):
+            yield from self._gathered(self._values(parts, location), location)
+            return
+        for block in blocks(parts, location):
+            if piece := self._quickly(block, location):
+                yield piece
+            elif not block.data.isspace():
+                yield from self._gathered(self._lines(block, location), location)
+
+    def _gathered(self, records: Iterator[Located], location: str) -> Iterator[Piece]:
+        while piece := self._piece(islice(records, _PIECE_ROWS), location):
+            yield piece
+
+    def _quickly(self, block: Block, location: str) -> Piece | None:
+        """Have Arrow parse a block of flat, regular lines, if it gives just what Python would."""
+        data = block.data
+        if self._wanted is None or block.lines < _SAMPLE_LINES:
+            return None
+        letters = np.frombuffer(b"\n" + data.removesuffix(b"\n") + b" ", np.uint8)
+        if (letters[np.flatnonzero(letters == ord("\n")) + 1] != ord("{")).any():
+            return None
+        try:
+            sample = [json.loads(line) for line in data.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
+            values = {k: v for record in sample for k, v in record.items() if v is not None}
+            paths = self._paths_in(tuple(values), location)
+            types = {}
+            for name, (key, *inner) in paths.items():
+                kind = type(values[key])
+                types[key] = _TYPES[float if kind is int and name in self._numbers else kind]
+                if inner or (kind is float and name not in self._numbers):
+                    return None
+            if not paths or len(paths) < len(self._wanted) or len(types) < len(paths):
+                return None
+            table = arrow_json.read_json(
+                pa.py_buffer(data),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                arrow_json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except (ValueError, KeyError, RecursionError):
+            return None
+        # Where a key seems to be absent, it may be there in another letter case.
+        gaps = [json.dumps(key).encode() for key in types if table[key].null_count]
+        lower = data.lower() if gaps else b""
+        if len(table) != block.lines or any(lower.count(k.lower()) != data.count(k) for k in gaps):
+            return None
+        columns = {name: table[path[0]] for name, path in paths.items()}
+        for name, column in columns.items():
+            if not pa.types.is_floating(column.type):
+                columns[name] = column.cast(pa.string())
+            elif has_long(column):
+                return None
+        return Piece(columns, block.line + np.arange(block.lines), list(values), "json")
+
+    def _is_followed(self, line: str) -> bool:
+        """Whether one object follows another on the same line, as Firehose writes them."""
+        try:
+            _, end = self._decoder.raw_decode(line)
+        except (ValueError, RecursionError):
+            return False
+        return line.startswith("{") and line.startswith("{", _skip(line, end))
+
+    def _whole(self, line: str) -> bool:
+        return isinstance(self._decode(line), dict)
+
+    def _decode(self, line: str) -> Any:
+        try:
+            value, end = self._decoder.raw_decode(line)
+        except (ValueError, RecursionError):
+            return _BROKEN
+        return value if end == len(line) or line[end:] == "," else _BROKEN
+
+    def _lines(self, block: Block, location: str) -> Iterator[Located]:
+        lines = block.data.decode().split("\n")
+        for number, line in enumerate(lines, block.line):
+            if (line := line.strip()) and not line.startswith("//"):
+                value = self._decode(line)
+                if value is _BROKEN and line[0] == "{" and number == block.line + len(lines) - 1:
+                    raise CutOff(location, f"it ends in the middle of line {number}")
+                yield number, value
+
+    def _values(self, parts: Iterator[bytes], location: str) -> Iterator[Located]:
+        text, at, line, in_array, failure = "", 0, 1, False, None
+        for part in parts:
+            text, at = text[at:] + part.decode(), 0
+            while True:
+                start = _skip(text, at)
+                at, line = start, line + text.count("\n", at, start)
+                if at == len(text):
+                    failure = None
+                    break
+                if text[at] == ("]" if in_array else "["):
+                    at, in_array = at + 1, not in_array
+                    continue
+                try:
+                    value, end = self._decoder.raw_decode(text, at)
+                except RecursionError:
+                    raise SourceError(f"{location}, line {line}: it nests too deeply.") from None
+                except json.JSONDecodeError as error:
+                    failure = line + text.count("\n", at, error.pos), error.msg
+                    cut = error.pos > len(text) - 10 or error.msg.startswith("Unterminated")
+                    if not cut:
+                        raise SourceError(
+                            f"{location}, line {failure[0]}: not valid JSON: {error.msg}."
+                        ) from None
+                    if len(text) - at > MAX_LINE_BYTES:
+                        raise too_long(location, line, "value that starts here") from None
+                    break
+                yield from ((line, each) for each in ([value] if in_array else self._rows(value)))
+                at, line = end, line + text.count("\n", at, end)
+        if failure:
+            raise CutOff(location, f"the JSON breaks off on line {failure[0]}")
+        if in_array:
+            raise CutOff(location, "its JSON array is never closed")
+
+    def _rows(self, document: Any) -> list[Any]:
+        """Return the rows in a document such as `{"count": 2, "data": [{…}, {…}]}`."""
+        if not isinstance(document, dict) or (self._wanted and self._paths_in(tuple(document), "")):
+            return [document]
+        tables = [
+            rows
+            for key, rows in document.items()
+            if isinstance(rows, list)
+            and all(isinstance(row, dict) for row in rows)
+            and (
+                len(document) == 1
+                or key.lower() in _WRAPPERS
+                or (self._wanted and rows and self._paths_in(tuple(rows[0]), ""))
+            )
+        ]
+        return tables[0] if len(tables) == 1 else [document]
+
+    def _piece(self, records: Iterable[Located], location: str) -> Piece | None:
+        lines, rejects = list[int](), Rejects()
+        shapes: dict[tuple[str, ...], tuple[list[int], list[dict[str, Any]]]] = {}
+        for line, record in records:
+            if not isinstance(record, dict):
+                reason = "it is not valid JSON" if record is _BROKEN else "it is not a JSON object"
+                rejects.add(location, line, reason)
+                continue
+            places, alike = shapes.get(keys := tuple(record)) or shapes.setdefault(keys, ([], []))
+            places.append(len(lines))
+            alike.append(record)
+            lines.append(line)
+        if not lines and not rejects.count:
+            return None
+        columns: dict[str, Any] = {}
+        for keys, (places, alike) in shapes.items():
+            for name, path in self._paths_in(keys, location).items():
+                values = [record[path[0]] for record in alike]
+                for key in path[1:]:
+                    values = [v.get(key) if isinstance(v, dict) else None for v in values]
+                if len(path) == 1 or any(value is not None for value in values):
+                    if name not in columns:
+                        columns[name] = np.full(len(lines), None, object)
+                    columns[name][places] = [v if type(v) is str else _text(v) for v in values]
+        names = list(dict.fromkeys(chain.from_iterable(shapes)))
+        arrays = {name: _array(values) for name, values in columns.items()}
+        return Piece(arrays, np.array(lines, np.int64), names, "json", rejects)
+
+    def _paths_in(self, keys: tuple[str, ...], location: str) -> dict[str, tuple[str, ...]]:
+        """Find the wanted columns among some keys. `user.country` may look inside `user`."""
+        if keys not in self._paths:
+            if len(self._paths) > 1000:
+                self._paths.clear()
+            paths = self._paths[keys] = {}
+            for name in keys if self._wanted is None else self._wanted:
+                for outer, *inner in ([name], name.split(".")):
+                    if found := find_columns([outer], keys, location):
+                        paths[name] = (keys[found[outer]], *inner)
+                        break
+        return self._paths[keys]
+
+
+def _skip(text: str, at: int) -> int:
+    found = _BETWEEN.match(text, at)
+    return found.end() if found else at
+
+
+def _text(value: object) -> str | None:
+    if value is None:
+        return None
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def _array(values: Any) -> pa.ChunkedArray:
+    try:
+        return pa.chunked_array([pa.array(values, pa.string())])
+    except UnicodeError:
+        # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
+        mended = [value and value.encode(errors="replace").decode() for value in values]
+        return pa.chunked_array([mended], pa.string())

@@ -1,0 +1,36 @@
+"""Reads Parquet in batches, for files that DuckDB cannot be left to read by itself."""
+
+from collections.abc import Iterator
+from typing import IO, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tidegate.sources.files.formats.tables import TableFormat
+
+_PIECE_ROWS = 2**17
+_PIECE_BYTES = 64 * 2**20
+
+
+class Parquet(TableFormat):
+    extensions, in_duckdb = ("parquet", "parq", "pq"), True
+    # With what follows the magic, since a CSV's first column may be called PAR1.
+    magic = (b"PAR1\x15", b"PAR1\x00")
+
+    type: Literal["parquet"]
+
+    def columns(self, file: IO[bytes]) -> pa.Schema:
+        try:
+            return pq.ParquetFile(file).schema_arrow
+        except pa.ArrowInvalid as error:
+            if "magic bytes" in str(error) or "file size" in str(error):
+                raise OSError("it has no Parquet footer") from None
+            raise
+
+    def batches(self, file: IO[bytes], columns: list[str]) -> Iterator[pa.RecordBatch]:
+        reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        if reader.metadata.num_rows:
+            groups = map(reader.metadata.row_group, range(reader.metadata.num_row_groups))
+            width = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
+            rows = max(1, min(_PIECE_ROWS, _PIECE_BYTES // max(1, width)))
+            yield from reader.iter_batches(rows, columns=columns, use_threads=False)

@@ -1,0 +1,80 @@
+"""Formats whose columns have types of their own: the short way to a new one."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidegate.config.stream import StreamConfig
+from tidegate.errors import SourceError
+from tidegate.sources.files.formats.base import FileFormat, Parser
+from tidegate.sources.files.formats.pieces import TYPED, Piece, find_columns
+from tidegate.sources.files.formats.unpack import CutOff, Opened
+
+
+class TableFormat(FileFormat):
+    """The base of a format that a library reads into Arrow. See docs/extending.md."""
+
+    @abstractmethod
+    def columns(self, file: IO[bytes]) -> pa.Schema:
+        """Return the file's columns."""
+
+    @abstractmethod
+    def batches(self, file: IO[bytes], columns: list[str]) -> Iterable[pa.RecordBatch]:
+        """Yield all its rows in batches that fit in memory, with at least these columns."""
+
+    def parser(
+        self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str]
+    ) -> Parser:
+        return partial(self._pieces, wanted)
+
+    def _pieces(self, wanted: Sequence[str] | None, opened: Opened) -> Iterator[Piece]:
+        location, first = opened.location, 1
+        try:
+            with opened.seekable() as file:
+                schema = self.columns(file)
+                paths = _paths(schema.names if wanted is None else wanted, schema, location)
+                file.seek(0)
+                batches = iter(self.batches(file, list({p[0]: None for p in paths.values()})))
+                # A file with no rows still shows its columns.
+                for batch in chain([next(batches, None) or schema.empty_table()], batches):
+                    columns = {name: _column(batch, path) for name, path in paths.items()}
+                    yield Piece(columns, np.arange(first, first + len(batch)), schema.names, TYPED)
+                    first += len(batch)
+        except pa.ArrowNotImplementedError as error:
+            raise SourceError(f"Could not read {location}: {error}") from None
+        except (pa.ArrowException, OSError) as error:
+            raise CutOff(location, str(error).rstrip(".")) from None
+
+
+def _paths(wanted: Sequence[str], schema: pa.Schema, location: str) -> dict[str, list[str]]:
+    """Find the wanted columns. `user.country` may be a field of the struct `user`."""
+    paths = {}
+    for name in wanted:
+        for steps in ([name], name.split(".")):
+            path, fields = [], list(schema)
+            for step in steps:
+                found = find_columns([step], [field.name for field in fields], location)
+                if not found:
+                    break
+                field = fields[found[step]]
+                path.append(field.name)
+                fields = list(field.type) if pa.types.is_struct(field.type) else []
+            else:
+                paths[name] = path
+                break
+    return paths
+
+
+def _column(batch: Any, path: Sequence[str]) -> pa.ChunkedArray:
+    values = pc.struct_field(batch[path[0]], path[1:]) if path[1:] else batch[path[0]]
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if values.type in (pa.large_string(), pa.string_view()):
+        values = values.cast(pa.string())
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])

@@ -1,0 +1,1 @@
+"""From pieces to one stream of typed, good rows, with an account of the others."""

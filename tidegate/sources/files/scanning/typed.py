@@ -1,0 +1,100 @@
+"""Gives the columns of some pieces their types."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidegate.config.stream import StreamConfig
+from tidegate.sources.files.formats.pieces import TYPED, Piece
+from tidegate.values import engine
+from tidegate.values.arrays import mask
+from tidegate.values.columns import Kind
+from tidegate.values.dimensions import as_text
+from tidegate.values.numbers import Numbers, decimal_choice, parse_numbers
+from tidegate.values.spelling import Spellings
+from tidegate.values.times import UNREADABLE, Times, parse_times
+
+
+def shape(piece: Piece) -> object:
+    """Return what two pieces must share to be converted as one."""
+    return piece.dialect, {name: values.type for name, values in piece.columns.items()}
+
+
+class TypedColumns:
+    """Pieces of one shape, end to end. A column that they lack is all null."""
+
+    def __init__(
+        self,
+        pieces: Sequence[Piece],
+        wanted: Sequence[str],
+        stream: StreamConfig,
+        spellings: Spellings,
+    ) -> None:
+        self._stream, self._spellings, self.dialect = stream, spellings, pieces[0].dialect
+        self.lines = np.concatenate([piece.lines for piece in pieces])
+        self.columns = {name: pa.nulls(len(self.lines), pa.string()) for name in wanted}
+        for name in pieces[0].columns:
+            chunks = [chunk for piece in pieces for chunk in piece.columns[name].chunks]
+            self.columns[name] = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        self._times: dict[str, Times] = {}
+
+    def times(self, name: str) -> Times:
+        """Parse a column of times. `timestamp_format` binds only the stream's timestamp."""
+        if name not in self._times:
+            values, format = self.columns[name], self._stream.timestamp_format
+            times = self._times[name] = parse_times(values, name, format, self._spellings)
+            if format and name != self._stream.timestamp:
+                left = (times.kinds == UNREADABLE) & mask(pc.is_valid(values))
+                if left.any():
+                    times.put(left, parse_times(values.filter(left), name, None, self._spellings))
+        return self._times[name]
+
+    def numbers(self, name: str, rows: pa.Array | None = None) -> Numbers:
+        """Parse a column of numbers. With `rows`, the values of the others have no say."""
+        values = self.columns[name]
+        if rows is not None:
+            values = pc.if_else(rows, values, pa.scalar(None, values.type))
+        choice = decimal_choice(self._spellings, name, self.dialect, self._stream.decimal)
+        return parse_numbers(values, choice)
+
+    def text(self, name: str) -> pa.Array:
+        """Return a column as DuckDB would cast it to text."""
+        values = self.columns[name]
+        if pa.types.is_string(values.type):
+            return values if self.dialect == TYPED else _composed(values)
+        if pa.types.is_integer(values.type) or pa.types.is_null(values.type):
+            return values.cast(pa.string())
+        return engine.evaluate("CAST(v AS VARCHAR)", {"v": values}, len(values)).cast(pa.string())
+
+    def dimension(self, name: str) -> pa.Array:
+        values = self.columns[name]
+        if (kind := kind_of(values.type)) in ("text", "other"):
+            return self.text(name)
+        return as_text(pa.chunked_array([values]), kind).combine_chunks()
+
+
+def kind_of(type: pa.DataType) -> Kind:
+    if pa.types.is_timestamp(type):
+        return "zoned" if type.tz else "naive"
+    kinds: dict[Kind, bool] = {
+        "date": pa.types.is_date(type),
+        "integer": pa.types.is_integer(type),
+        "decimal": pa.types.is_decimal(type),
+        "float": pa.types.is_floating(type),
+        "boolean": pa.types.is_boolean(type),
+        "text": pa.types.is_string(type) or pa.types.is_large_string(type),
+    }
+    return next((kind for kind, fits in kinds.items() if fits), "other")
+
+
+def _composed(values: pa.Array) -> pa.Array:
+    """Join letters and their accents, which macOS keeps apart, so that equal text is equal."""
+    letters = values.buffers()[2]
+    if not letters or np.frombuffer(letters, np.uint8).max() < 0xCC:
+        return values
+    found = values.dictionary_encode()
+    texts = [unicodedata.normalize("NFC", text) for text in found.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(found.indices)

@@ -1,0 +1,81 @@
+"""A sink's outbox, kept in the store."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tidegate.rules import spans
+from tidegate.rules.lanes import Change
+from tidegate.rules.settle import Entry
+from tidegate.rules.spans import END, Span
+from tidegate.sinks.base import Outbox
+from tidegate.steps.delivery.targets import overdue
+from tidegate.store import (
+    JobState,
+    Store,
+    StreamRecord,
+    jobs,
+    ledger,
+    log,
+    notices,
+    points,
+    streams,
+)
+from tidegate.store.leases import Lease
+
+_CHANGES_A_PAGE = 10_000
+
+
+class StoredOutbox(Outbox):
+    def __init__(
+        self, store: Store, record: StreamRecord, cursor: str, lease: Lease, now: float
+    ) -> None:
+        self._store, self._name, self._lease = store, cursor, lease
+        with store.read():
+            self.record = record = streams.get(store, record.id) or record
+            job = jobs.get(store, record.id)
+            self._saved = log.cursor(store, record.id, cursor)
+        state = {"first_seen": now, **_copy(self._saved.state)}
+        wanted = job.spans if job and job.state is not JobState.REJECTED else ()
+        passed = [Span(-END, record.history_cursor), Span(record.live_first, END)]
+        super().__init__(
+            *(record.config, record.metrics, now, self._saved.seq, record.seq, state),
+            pending=[Span(*span) for span in state.pop("pending", ())],
+            history_to_come=spans.subtract(wanted, passed),
+            history_failed=job is not None and job.state is JobState.FAILED,
+        )
+
+    def changes(self) -> Iterator[Change]:
+        for seq in range(self.seq, self.newest_seq, _CHANGES_A_PAGE):
+            size = min(_CHANGES_A_PAGE, self.newest_seq - seq)
+            yield from log.since(self._store, self.record.id, seq, size)
+
+    def points(self, span: Span) -> Iterator[pa.Table]:
+        return points.batches(self._store, self.record, *span)
+
+    def anomalies(self, span: Span) -> pa.Table:
+        return points.anomalies(self._store, self.record, *span)
+
+    def gaps(self, span: Span) -> list[Entry]:
+        return ledger.entries(self._store, self.record.id, *span, where=[ledger.IS_GAP])
+
+    def unsettled(self, overdue_after: int | None) -> tuple[list[Entry], list[Entry]]:
+        opened = ledger.open_to_live(self._store, self.record.id).get(self.record.id, [])
+        return opened, overdue(self.record, opened, overdue_after, self.now)
+
+    def note(self, detail: str, count: int, key: str) -> None:
+        detail = f"{self._name.removeprefix('sink/')}: {detail}"
+        notice = notices.Notice("sink", detail, self.now, count, f"{self._name}/{key}")
+        notices.record(self._store, self.record.id, [notice])
+
+    def save(self, error: str | None = None) -> None:
+        cursor = log.Cursor(self.seq, _copy({**self.state, "pending": self.pending}), error)
+        if cursor != self._saved:
+            log.save_cursor(self._store, self.record.id, self._name, cursor, self._lease)
+            self._saved = cursor
+
+
+def _copy(state: Any) -> Any:
+    return json.loads(json.dumps(state))

@@ -1,0 +1,187 @@
+"""Brings each sink up to date. A sink's fault stops neither the caller nor another sink."""
+
+import logging
+import random
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from tidegate.config.site import Site
+from tidegate.errors import ConfigError, Fenced, StoreError, describe
+from tidegate.steps.delivery.targets import Target, backlog, check_unique, targets
+from tidegate.store import Store, StreamRecord, leases, log, streams
+
+if TYPE_CHECKING:
+    from tidegate.sinks.base import Outbox, Sink
+
+_log = logging.getLogger(__name__)
+
+# A sink whose failures have cost this many seconds is left alone by this process for a multiple
+# of that time. So one that hangs takes a bounded share of a collector's time.
+PATIENCE = 10.0
+_REST_FACTOR = 5
+_LONGEST_REST = 900.0
+_resting: dict[tuple[str, str], tuple[float, str]] = {}
+
+_ROUNDS = 3
+_WAIT_FOR_TURN = 60.0
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What one delivery did for one stream at one sink."""
+
+    stream: str
+    sink: str
+    written: int = 0
+    """Points, or for a webhook, alerts."""
+    error: str | None = None
+    """Why the sink is still behind. Nothing is lost: the next delivery tries again."""
+    not_taken: int = 0
+    """Buckets that were revised, or filled in, behind what a time-ordered sink already has."""
+    refused: int = 0
+    """Points that the destination refused for good."""
+
+
+def deliver(site: Site, store: Store, record: StreamRecord, now: float) -> list[Delivery]:
+    """Bring every sink up to date for one stream."""
+    return deliver_all(site, store, [record], now)
+
+
+def deliver_all(
+    site: Site, store: Store, records: Iterable[StreamRecord], now: float
+) -> list[Delivery]:
+    """Bring every sink up to date, with a `Delivery` for each sink and stream that had work.
+
+    Streams that are delivered in one call share their BigQuery statements. Only a fault of the
+    store is raised.
+    """
+    deliveries = []
+    for target, late in backlog(targets(site), store, records, now).items():
+        deliveries += _Run(site, store, target, now).deliver(late)
+    return deliveries
+
+
+class _Run:
+    """One sink's part in one delivery."""
+
+    def __init__(self, site: Site, store: Store, target: Target, now: float) -> None:
+        self.site, self.store, self.target, self.now = site, store, target, now
+        self.kind = target.kind
+        self.sink: Sink[Any] | None = None
+        self.deliveries: dict[str, Delivery] = {}
+        self.wasted = 0.0
+
+    def deliver(self, records: Sequence[StreamRecord]) -> list[Delivery]:
+        unique = [record for record in records if self._is_unique(record)]
+        # In no fixed order, so that one stream's slow failure cannot always shut out the rest.
+        random.shuffle(unique)
+        try:
+            for group in [unique] if self.kind.together else [[record] for record in unique]:
+                for _ in range(_ROUNDS):
+                    if group:
+                        group = self._round(group)
+        finally:
+            if self.sink:
+                self.sink.close()
+        return [self.deliveries[r.name] for r in records if r.name in self.deliveries]
+
+    def _is_unique(self, record: StreamRecord) -> bool:
+        try:
+            check_unique(self.target, targets(self.site), record.name)
+        except ConfigError as error:
+            self.deliveries[record.name] = Delivery(record.name, self.target.name, error=str(error))
+            return False
+        return True
+
+    def _round(self, records: Sequence[StreamRecord]) -> list[StreamRecord]:
+        """Deliver, and return the streams that changed meanwhile.
+
+        Whoever changed them may have found the lease taken, and left the rest to its holder.
+        """
+        from tidegate.steps.delivery.outbox import StoredOutbox
+
+        with self._turn(records[0], patient=self.kind.together) as lease:
+            if lease is None:
+                return []
+            outboxes = [
+                StoredOutbox(self.store, r, self.target.cursor, lease, self.now) for r in records
+            ]
+            error = self._attempt(outboxes)
+            for outbox in outboxes:
+                with suppress(Fenced):
+                    outbox.save(error)
+                self._count(outbox, error)
+            lapsed = self.kind.overwrites and not leases.renew(self.store, lease)
+        if lapsed:
+            return self._distrust(records)
+        if error:
+            return []
+        with self.store.read():
+            fresh = [(outbox, streams.get(self.store, outbox.record.id)) for outbox in outboxes]
+        return [record for outbox, record in fresh if record and record.seq > outbox.seq]
+
+    def _distrust(self, records: Sequence[StreamRecord]) -> list[StreamRecord]:
+        """Have these streams written afresh, and return them.
+
+        A destination knows nothing of leases. So a worker that outslept its lease may have put
+        old points over those of the worker that took its place.
+        """
+        while True:
+            with self._turn(records[0], patient=True) as lease:
+                if lease is None:
+                    continue
+                kept = []
+                for record in records:
+                    state = log.cursor(self.store, record.id, self.target.cursor).state
+                    anew = log.Cursor(state={**state, "copy": None})
+                    with suppress(Fenced):
+                        log.save_cursor(self.store, record.id, self.target.cursor, anew, lease)
+                        kept.append(record)
+                return kept
+
+    @contextmanager
+    def _turn(self, record: StreamRecord, *, patient: bool) -> Iterator[leases.Lease | None]:
+        # By name, so that a dropped stream's last write cannot land among its successor's.
+        name = f"{self.target.cursor}/{'' if self.kind.together else record.name}"
+        # The holder of a shared lease knows nothing of these streams, so wait for it.
+        deadline = time.monotonic() + (_WAIT_FOR_TURN if patient else 0)
+        while True:
+            with leases.holding(self.store, name) as lease:
+                if lease or time.monotonic() >= deadline:
+                    yield lease
+                    return
+            time.sleep(0.5)
+
+    def _attempt(self, outboxes: "Sequence[Outbox]") -> str | None:
+        key = (self.site.base, self.target.name)
+        if key in _resting and time.monotonic() < _resting[key][0]:
+            return _resting[key][1]
+        try:
+            self.sink = self.sink or self.site.sink(self.target.index).open(self.site)
+            self.sink.deliver(outboxes)
+        except Fenced as error:
+            _log.debug("%s stopped: %s", self.target.name, error)
+        except StoreError:
+            raise
+        except Exception as error:
+            ended = time.monotonic()
+            self.wasted += ended - max(outbox.progressed_at for outbox in outboxes)
+            if self.wasted >= PATIENCE:
+                rest = min(self.wasted * _REST_FACTOR, _LONGEST_REST)
+                _resting[key] = (ended + rest, describe(error))
+            return describe(error)
+        return None
+
+    def _count(self, outbox: "Outbox", error: str | None) -> None:
+        name = outbox.stream.name
+        before = self.deliveries.get(name, Delivery(name, self.target.name))
+        self.deliveries[name] = replace(
+            before,
+            written=before.written + outbox.written,
+            not_taken=before.not_taken + outbox.not_taken,
+            refused=before.refused + outbox.refused,
+            error=error,
+        )

@@ -1,0 +1,170 @@
+"""Gives the fields of some events their types, as tables and files would."""
+
+import json
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import UTC, date, datetime
+from decimal import Context, Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidegate.config.stream import StreamConfig
+from tidegate.values.columns import fold
+from tidegate.values.numbers import Numbers, decimal_choice, parse_numbers
+from tidegate.values.spelling import Spellings
+from tidegate.values.times import Times, parse_times
+
+Record = dict[str, Any]
+
+_ABSENT = object()
+_NOTHING = type(None)
+_EXACT = Context(prec=1000)
+_WIDEST_EXPONENT = 400
+# A batch may be one event, too few to tell whether 01/02 is in January. So nothing is guessed.
+_UNAMBIGUOUS = r"^\s*([0-9]{4}-[0-9]{2}-[0-9]{2}.*|[0-9.eE+]+)\s*$"
+
+
+def as_record(event: Any) -> Record | str:
+    """Return an event's fields, or the reason why it has none."""
+    if isinstance(event, bytes | str):
+        try:
+            event = json.loads(event, strict=False)
+        except (ValueError, RecursionError):
+            return "it is not valid JSON"
+        return event if isinstance(event, dict) else "it is not a JSON object"
+    if isinstance(event, Mapping):
+        return dict(event)
+    if hasattr(event, "_asdict"):
+        return dict(event._asdict())
+    if is_dataclass(event):
+        return {field.name: getattr(event, field.name) for field in fields(event)}
+    return f"it has no named fields: its type is {type(event).__name__}"
+
+
+class Values:
+    """The fields of some events. A value means the same whichever others share its batch."""
+
+    def __init__(self, events: Sequence[Record] | pa.Table, stream: StreamConfig) -> None:
+        self._events, self._stream = events, stream
+        self._columns: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def records(self, rows: Sequence[int]) -> list[Record]:
+        if isinstance(self._events, pa.Table):
+            return list(self._events.take(pa.array(rows, pa.int64())).to_pylist())
+        return [self._events[row] for row in rows]
+
+    def text(self, name: str) -> pa.Array:
+        values = self._column(name)
+        if not isinstance(values, list):
+            if pa.types.is_string(values.type) or pa.types.is_integer(values.type):
+                return _composed(values.cast(pa.string()))
+            values = values.to_pylist()
+        if not set(map(type, values)) <= {str, _NOTHING}:
+            values = [v if v is None or type(v) is str else _spelled(v) for v in values]
+        try:
+            return _composed(pa.array(values, pa.string()))
+        except UnicodeError:
+            # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
+            mended = [v and v.encode(errors="replace").decode() for v in values]
+            return _composed(pa.array(mended, pa.string()))
+
+    def numbers(self, name: str) -> Numbers:
+        values = self._column(name)
+        choice = decimal_choice(Spellings({}, {}), name, "json", ".")
+        if not isinstance(values, list):
+            if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+                return parse_numbers(values, choice)
+        elif set(map(type, values)) <= {int, float, _NOTHING}:
+            try:
+                return Numbers(pa.array(values, pa.float64()), np.zeros(len(values), bool))
+            except (pa.ArrowInvalid, OverflowError):
+                pass  # An integer that a double cannot hold exactly is rounded from its text.
+        return parse_numbers(self.text(name), choice)
+
+    def times(self, name: str) -> Times:
+        pattern = self._stream.timestamp_format if name == self._stream.timestamp else None
+        values = self._column(name)
+        if isinstance(values, list) or not pa.types.is_temporal(values.type):
+            values = self.text(name)
+            if pattern is None:
+                values = pc.if_else(pc.match_substring_regex(values, _UNAMBIGUOUS), values, None)
+        return parse_times(values, name, pattern, Spellings({}, {}))
+
+    def _column(self, name: str) -> Any:
+        """Return a field as a list or an Arrow array. Where an event lacks it, it is null."""
+        if name not in self._columns:
+            find = _arrow_column if isinstance(self._events, pa.Table) else _listed_column
+            self._columns[name] = find(self._events, name)
+        return self._columns[name]
+
+
+def _listed_column(events: Sequence[Record], name: str) -> list[Any]:
+    try:
+        return [event[name] for event in events]
+    except KeyError:
+        return [_field(event, name) for event in events]
+
+
+def _arrow_column(events: pa.Table, name: str) -> pa.Array:
+    places = {key: place for place, key in enumerate(events.column_names)}
+    if (place := _lookup(places, name)) is not _ABSENT:
+        return events.column(place).combine_chunks()
+    nested = "." in name and any(pa.types.is_struct(kind) for kind in events.schema.types)
+    return _arrow_column(events.flatten(), name) if nested else pa.nulls(len(events), pa.string())
+
+
+def _field(event: Record, name: str) -> Any:
+    """Find a field as in a JSON file: in any letter case, and `user.country` inside `user`."""
+    value = _lookup(event, name)
+    if value is _ABSENT and "." in name:
+        value = event
+        for key in name.split("."):
+            value = _lookup(value, key) if isinstance(value, Mapping) else _ABSENT
+    return None if value is _ABSENT else value
+
+
+def _lookup(event: Mapping[Any, Any], name: str) -> Any:
+    if name in event:
+        return event[name]
+    folded = fold(name)
+    return next((v for k, v in event.items() if isinstance(k, str) and fold(k) == folded), _ABSENT)
+
+
+def _spelled(value: Any) -> str:
+    """Spell a value as docs/metrics.md does a dimension's."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float | Decimal):
+        number = Decimal(value) if isinstance(value, int) else Decimal(str(value))
+        if not number.is_finite() or abs(number.adjusted()) > _WIDEST_EXPONENT:
+            return str(number)
+        return "0" if number.is_zero() else f"{number.normalize(_EXACT):f}"
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        return value.astimezone(UTC).replace(tzinfo=None).isoformat() + "Z"
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(
+            value, ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=str
+        )
+    return str(value)
+
+
+def _composed(values: pa.Array) -> pa.Array:
+    """Join letters and their accents, so that equal text is equal."""
+    if pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+        return values
+    found = values.dictionary_encode()
+    texts = [unicodedata.normalize("NFC", text) for text in found.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(found.indices)

@@ -1,0 +1,274 @@
+"""Reads closed buckets again, lists those whose source has changed, and repairs them if asked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import groupby
+
+import pyarrow as pa
+
+from tidegate import frames
+from tidegate.clock import utc
+from tidegate.config.site import Site
+from tidegate.errors import SourceError, TidegateError
+from tidegate.frames import INSTANT
+from tidegate.rules.durations import DAY
+from tidegate.rules.policy import Bucket
+from tidegate.rules.settle import Entry, State
+from tidegate.rules.spans import END, Span
+from tidegate.sources.base import Result, Source
+from tidegate.steps.delivery.sending import Delivery
+from tidegate.steps.late import differences, ranges
+from tidegate.steps.sourcing import annotated, record_rejects, source_of
+from tidegate.store import (
+    Store,
+    StreamRecord,
+    arrival_samples,
+    blocks,
+    ledger,
+    revising,
+    streams,
+)
+
+DEFAULT_REACH = 28 * DAY
+SCHEMA = pa.schema(
+    [
+        ("start", INSTANT),
+        ("end", INSTANT),
+        ("published_rows", pa.int64()),
+        ("source_rows", pa.int64()),
+        ("difference", pa.int64()),
+        ("change", pa.string()),
+        ("detail", pa.string()),
+        ("repaired", pa.bool_()),
+        ("revision", pa.int64()),
+    ]
+)
+
+_MOST_TRIES = 5
+_PROBED_BUCKETS = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A closed bucket whose source no longer gives the points that were published."""
+
+    start: datetime
+    end: datetime
+    published_rows: int
+    source_rows: int
+    difference: int
+    change: str
+    detail: str
+    repaired: bool
+    revision: int
+    """The bucket's revision once the audit is over."""
+
+
+@dataclass
+class Audit:
+    findings: list[Finding] = field(default_factory=list)
+    read: int = 0
+    """How many buckets were read again."""
+    same_files: int = 0
+    """How many were not, because their files are unchanged."""
+    resetting: int = 0
+    """How many were left to a hard reset that has yet to reach them."""
+    read_later: int = 0
+    """How many were last read after `now`, which would hide rows that they rightly hold."""
+    deliveries: Sequence[Delivery] = ()
+    """What each sink made of a repair."""
+    errors: Sequence[str] = ()
+    """What failed in rescoring or in a sink. The repair itself stands."""
+
+    @property
+    def table(self) -> pa.Table:
+        return pa.Table.from_pylist([vars(finding) for finding in self.findings], SCHEMA)
+
+
+def audit(
+    site: Site,
+    store: Store,
+    record: StreamRecord,
+    now: float,
+    *,
+    since: ranges.When | None = None,
+    repair: bool = False,
+) -> Audit:
+    """Audit the buckets that end after `since`: by default, those of the last 28 days."""
+    record = streams.get(store, record.id) or record
+    stream = record.config
+    ranges.require_rereadable(stream)
+    start = now - DEFAULT_REACH if since is None else ranges.instant(stream, since, "--since")
+    wanted = [Span(stream.policy.snap_of(start), END)]
+    return examine(site, store, record, wanted, now, "an audit" if repair else None, guarded=True)
+
+
+def examine(
+    site: Site,
+    store: Store,
+    record: StreamRecord,
+    wanted: Sequence[Span],
+    now: float,
+    repaired_by: str | None,
+    *,
+    guarded: bool = False,
+) -> Audit:
+    """Compare the published buckets in `wanted` with the source, and repair for `repaired_by`."""
+    stream, found = record.config, Audit()
+    with store.read():
+        closed = [entry for span in wanted for entry in ledger.published(store, record.id, *span)]
+        stale = set(ledger.snaps(store, record.id, ~ledger.read_since_reset(record)))
+    current = [entry for entry in closed if entry.snap not in stale]
+    entries = [entry for entry in current if not stream.arrival_column or entry.read_at <= now]
+    found.resetting, found.read_later = len(closed) - len(current), len(current) - len(entries)
+    if not entries:
+        return found
+    with source_of(site, store, record) as source:
+        auditor = _Auditor(store, record, source, now, repaired_by, found)
+        if entries := auditor.with_changed_files(entries):
+            if guarded:
+                ranges.require_affordable(source, _buckets(entries))
+            chunks = list(_chunks(entries, stream.chunk))
+            if len(chunks) > 1:
+                source.prepare(_buckets(entries), now)
+            raced = [entry for chunk in chunks for entry in auditor.compare(chunk)]
+            _settle_races(site, auditor, raced)
+    found.findings.sort(key=lambda finding: finding.end)
+    return found
+
+
+@dataclass(frozen=True)
+class _Auditor:
+    store: Store
+    record: StreamRecord
+    source: Source
+    now: float
+    repaired_by: str | None
+    found: Audit
+
+    def with_changed_files(self, entries: list[Entry]) -> list[Entry]:
+        # With an arrival column, the same files show more rows as time passes.
+        if self.record.config.arrival_column or not any(entry.version for entry in entries):
+            return entries
+        versions = self.source.versions(_buckets(entries)) or {}
+        same = {e.snap: e.rows for e in entries if e.version and e.version == versions.get(e.snap)}
+        with self.store.write():
+            streams.lock(self.store, self.record.id, self.record.generation)
+            self._note([entry for entry in entries if entry.snap in same], same)
+        self.found.same_files = len(same)
+        return [entry for entry in entries if entry.snap not in same]
+
+    def compare(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Audit one chunk. Return the buckets that someone else revised while it was being read."""
+        store, record = self.store, self.record
+        result = self.source.read(_buckets(entries), self.now)
+        if not result.rows and any(entry.rows for entry in entries):
+            self._require_source(entries)
+        lo, hi = entries[0].snap, entries[-1].snap + 1
+        with store.read():
+            held = {entry.snap: entry for entry in ledger.published(store, record.id, lo, hi)}
+            # What a gap was filled with did not come from the source.
+            collected = (e.snap for e in entries if held[e.snap].state is State.COLLECTED)
+            old = frames.only(blocks.read(store, record.id, "points", lo, hi), collected)
+        rows, metrics = result.rows, record.config.metrics
+        changed = frames.changed_snaps(old, result.frame, metrics, only_measured=True)
+        with store.write():
+            streams.lock(store, record.id, record.generation)
+            held = {entry.snap: entry for entry in ledger.published(store, record.id, lo, hi)}
+            raced = {e.snap for e in entries if held[e.snap].revision != e.revision}
+            settled = [held[entry.snap] for entry in entries if entry.snap not in raced]
+            self._write(settled, changed, rows, result)
+
+        was, has = (frames.by_snap(frames.only(side, changed)) for side in (old, result.frame))
+        nothing, repaired = frames.empty(metrics), self.repaired_by is not None
+        self.found.read += len(settled)
+        for entry in settled:
+            if (snap := entry.snap) in changed:
+                counts = entry.rows, rows.get(snap, 0)
+                detail = differences.detail(was.get(snap, nothing), has.get(snap, nothing), metrics)
+                self.found.findings.append(
+                    Finding(
+                        utc(entry.start),
+                        utc(entry.end),
+                        *counts,
+                        counts[1] - counts[0],
+                        differences.kind(*counts),
+                        detail,
+                        repaired,
+                        entry.revision + repaired,
+                    )
+                )
+        return [held[snap] for snap in sorted(raced)]
+
+    def _write(
+        self, entries: Sequence[Entry], changed: set[int], rows: Mapping[int, int], result: Result
+    ) -> None:
+        store, record = self.store, self.record
+        self._note(entries, rows)
+        record_rejects(store, record, result, self.now)
+        # Files that were rewritten to the same effect need not be read a third time.
+        versions = {
+            entry.snap: version
+            for entry in entries
+            if entry.snap not in changed
+            and (version := result.versions.get(entry.snap, "")) != entry.version
+        }
+        ledger.set_column(store, record.id, "version", versions)
+        reads = [
+            replace(entry, rows=rows.get(entry.snap, 0), attempts=entry.attempts + 1, nonfinite=0)
+            for entry in entries
+            if entry.snap in changed
+        ]
+        if reads and self.repaired_by:
+            reason = f"repaired by {self.repaired_by}"
+            revising.revise(store, record, annotated(reads, result), result.frame, reason, self.now)
+
+    def _note(self, entries: Sequence[Entry], rows: Mapping[int, int]) -> None:
+        """Record the rows that came late, and what `advise` can learn from this look."""
+        late = {entry.snap: max(0, rows.get(entry.snap, 0) - entry.rows) for entry in entries}
+        moved = {e.snap: late[e.snap] for e in entries if late[e.snap] != e.late_rows}
+        ledger.set_column(self.store, self.record.id, "late_rows", moved)
+        live = (
+            e.snap for e in entries if e.snap >= self.record.live_first and e.read_at < self.now
+        )
+        arrival_samples.record(
+            self.store, self.record.id, {s: rows.get(s, 0) for s in live}, self.now
+        )
+
+    def _require_source(self, emptied: Sequence[Entry]) -> None:
+        """Raise unless the source has rows somewhere: an unmounted disk looks like no rows."""
+        stream, inside = self.record.config, (emptied[0].snap, emptied[-1].snap + 1)
+        where = [ledger.IS_COLLECTED, ~ledger.within(self.record.id, *inside)]
+        others = ledger.entries(self.store, self.record.id, where=where, last=_PROBED_BUCKETS)
+        if not others or not self.source.read(_buckets(others), self.now).rows:
+            raise SourceError(
+                f"{stream.path or stream.table or 'The query'} has no rows, even for the newest "
+                f"buckets that {stream.name} published, so it is taken to be missing. If its rows "
+                f"are gone for good, run `tidegate retry {stream.name} --hard-reset`."
+            )
+
+
+def _settle_races(site: Site, auditor: _Auditor, raced: list[Entry]) -> None:
+    """Read again what another repair got to first, since either read may be the newer one."""
+    for _ in range(_MOST_TRIES):
+        if auditor.record.config.arrival_column:
+            auditor.found.read_later += sum(entry.read_at > auditor.now for entry in raced)
+            raced = [entry for entry in raced if entry.read_at <= auditor.now]
+        if not raced:
+            return
+        # A new source, as the first may answer from the scan that it prepared.
+        with source_of(site, auditor.store, auditor.record) as source:
+            again, chunks = replace(auditor, source=source), _chunks(raced, source.stream.chunk)
+            raced = [entry for chunk in chunks for entry in again.compare(chunk)]
+    if raced:
+        raise TidegateError(f"{auditor.record.name}: other repairs kept changing the same buckets.")
+
+
+def _chunks(entries: Sequence[Entry], seconds: int) -> Iterator[list[Entry]]:
+    first = entries[0].snap
+    return (list(chunk) for _, chunk in groupby(entries, lambda e: (e.snap - first) // seconds))
+
+
+def _buckets(entries: Sequence[Entry]) -> list[Bucket]:
+    return [Bucket(entry.snap, entry.start, entry.end) for entry in entries]

@@ -1,0 +1,87 @@
+"""Which of a stream's buckets are owed a band. It is kept in the scorer's cursor."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tidegate.config.stream import StreamConfig
+from tidegate.rules import spans
+from tidegate.rules.lanes import Change, Lane
+from tidegate.rules.spans import END, Span
+from tidegate.store import JobRecord, JobState, StreamRecord
+from tidegate.store.log import SCORER, Cursor
+
+CURSOR = SCORER
+
+_LISTS = ("stale", "live", "early")
+
+
+def settings_of(stream: StreamConfig) -> str:
+    """Digest all the settings that bands depend on. Without `detect`, that is no text."""
+    if stream.detect is None:
+        return ""
+    settings = [stream.detect.model_dump(mode="json", exclude_defaults=True), stream.metrics]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def is_finished(job: JobRecord | None) -> bool:
+    """Whether the stream has all the history that it is going to get."""
+    return job is None or job.state in (JobState.COMPLETE, JobState.REJECTED)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    seq: int = 0
+    """The last change that has been taken in."""
+    settings: str = ""
+    stale: Sequence[Span] = ()
+    """Buckets whose bands are missing or out of date."""
+    live: Sequence[Span] = ()
+    """Those of them that live collection published, and that have never been judged."""
+    early: Sequence[Span] = ()
+    """Live buckets that were judged before the history was complete, and may yet alert."""
+
+    @classmethod
+    def of(cls, cursor: Cursor) -> "Backlog":
+        lists = ([Span(*span) for span in cursor.state.get(name, ())] for name in _LISTS)
+        return cls(cursor.seq, cursor.state.get("settings", ""), *lists)
+
+    def cursor(self) -> Cursor:
+        lists = {name: [list(span) for span in getattr(self, name)] for name in _LISTS}
+        return Cursor(self.seq, {"settings": self.settings, **lists})
+
+    def taking_in(self, changes: Iterable[Change], settings: str, published: Span) -> "Backlog":
+        """Add what these changes and settings call for. A bucket trains all that follow it."""
+        seq, stale, live = self.seq, list(self.stale), list(self.live)
+        if settings != self.settings:
+            stale.append(published)
+        for change in changes:
+            seq = change.seq
+            if change.kind != "score":
+                stale.append(Span(change.span.lo, published.hi))
+            if change.kind == "publish" and change.lane is Lane.LIVE:
+                live.append(change.span)
+        return Backlog(seq, settings, spans.merge(stale), spans.merge(live), self.early)
+
+    def ready(self, record: StreamRecord, job: JobRecord | None) -> list[Span]:
+        """Return what can be scored now. History waits for its job; live buckets never do."""
+        if is_finished(job):
+            return list(self.stale)
+        if job and job.state is JobState.FAILED:
+            # It may stay so for long, and a repaired live bucket must not keep its old band.
+            return spans.merge([*self.live, *overlap(self.stale, Span(record.live_first, END))])
+        return list(self.live)
+
+    def without(self, scored: Span, *, finished: bool) -> "Backlog":
+        """Return what is left once these buckets have their bands."""
+        stale = spans.subtract(self.stale, [scored])
+        if not finished:
+            early = spans.merge([*self.early, *overlap(self.live, scored)])
+        else:
+            early = spans.subtract(self.early, [scored]) if stale else []
+        return replace(self, stale=stale, live=spans.subtract(self.live, [scored]), early=early)
+
+
+def overlap(some: Iterable[Span], other: Span) -> list[Span]:
+    return spans.merge(Span(max(lo, other.lo), min(hi, other.hi)) for lo, hi in some)

@@ -1,0 +1,45 @@
+"""A relation's columns, and how a setting finds the one that it names."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from tidegate.errors import ConfigError, suggest
+
+Kind = Literal["zoned", "naive", "date", "integer", "decimal", "float", "boolean", "text", "other"]
+"""`zoned` timestamps are instants, and `naive` ones are readings of some local clock."""
+
+TIMES: tuple[Kind, ...] = ("zoned", "naive", "date")
+NUMBERS: tuple[Kind, ...] = ("integer", "decimal", "float")
+EPOCH_FORMATS = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    type: str = ""
+    """The engine's own name for the type."""
+
+
+def find_column(columns: Sequence[Column], name: str, setting: str) -> Column:
+    """Return the column of that name. Letter case matters only where it tells two apart."""
+    found = [column for column in columns if column.name == name] or [
+        column for column in columns if column.name.strip().casefold() == name.casefold()
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = " and ".join(repr(column.name) for column in found)
+        raise ConfigError(f"{setting}: {name!r} fits more than one column: {names}.")
+    near = suggest(name, [column.name for column in columns])
+    raise ConfigError(f"{setting}: there is no column {name[:200]!r}.{near}")
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    plain = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")
+    return re.sub(r"[\s_]+", "_", plain.strip())

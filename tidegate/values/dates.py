@@ -1,0 +1,144 @@
+"""Reads what is left of a timestamp once its clock time is taken out: the date and the zone."""
+
+import re
+import unicodedata
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
+
+CLOCK = "\x01"
+"""Stands where the clock time was."""
+
+_MONTH_NAMES = (
+    "january januar janvier enero gennaio janeiro januari janner",
+    "february februar fevrier febrero febbraio fevereiro februari",
+    "march marz mars marzo marco maart mrz mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei",
+    "june juni juin junio giugno junho",
+    "july juli juillet julio luglio julho",
+    "august aout agosto augustus",
+    "september septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember decembre diciembre dicembre dezembro",
+)
+_MONTHS = {
+    name[:length]: number
+    for number, names in enumerate(_MONTH_NAMES, 1)
+    for name in names.split()
+    for length in range(3, len(name) + 1)
+    if name[:length] != "jui"
+}
+_FILLERS = re.compile(
+    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|t|at|of|de|um|uhr|[年月日]"
+)
+# CST, IST, BST and the like are left out, since each names more than one zone.
+_ZONES = {
+    **dict.fromkeys(("z", "ut", "utc", "gmt", "wet"), 0),
+    "est": -5,
+    "edt": -4,
+    "cdt": -5,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+    "west": 1,
+    "cet": 1,
+    "cest": 2,
+    "mez": 1,
+    "mesz": 2,
+    "eet": 2,
+    "eest": 3,
+    "jst": 9,
+    "kst": 9,
+    "aest": 10,
+    "aedt": 11,
+    "nzst": 12,
+    "nzdt": 13,
+}
+_AFTER_CLOCK = re.compile(
+    rf"\s*(?:(?P<half>[ap])\.?\s?m\b\.?)?\s*(?P<zone>(?:{'|'.join(_ZONES)})(?![a-z]))?"
+    r"\s*(?:(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?(?![\d/.-])"
+    r"\s*(?:\[.*\]|\(.*\)|[a-z]{3,5}$)?)?"
+)
+_EPOCH = date(1970, 1, 1).toordinal()
+
+
+class ParsedDate(NamedTuple):
+    day_first: int | None = None
+    month_first: int | None = None
+    """Days since 1970 by either order. They are equal where the order does not matter."""
+    offset: int | None = None
+    """Seconds ahead of UTC."""
+    half: str | None = None
+    """`a` or `p` for a 12-hour clock."""
+    short: tuple[int, int, str] | None = None
+    """The first number, the last and the separator of a date that may start with its year."""
+
+
+@lru_cache(maxsize=2**14)
+def read_date(text: str) -> ParsedDate:
+    plain = unicodedata.normalize("NFKD", text.lower())
+    plain = "".join(letter for letter in plain if not unicodedata.combining(letter))
+    before, _, after = plain.partition(CLOCK)
+    found = _AFTER_CLOCK.match(after)
+    assert found is not None
+    offset = 3600 * _ZONES[found["zone"]] if found["zone"] else None
+    if found["sign"]:
+        if int(found["hours"]) > 18:
+            return ParsedDate()
+        seconds = 3600 * int(found["hours"]) + 60 * int(found["minutes"] or 0)
+        offset = seconds if found["sign"] == "+" else -seconds
+    return _read(f"{before} {after[found.end() :]}")._replace(offset=offset, half=found["half"])
+
+
+def pattern_of(text: str, day_first: bool) -> str:
+    """Return the `timestamp_format` for a value such as 01/02/2024 10:15, to offer to the user."""
+    for regex, code in (
+        (r"\d\d?:\d\d:\d\d", "%H:%M:%S"),
+        (r"\d\d?:\d\d", "%H:%M"),
+        (r"(?<=\d )\d\d?\.\d\d\.\d\d(?!\d)", "%H.%M.%S"),
+        (r"(?<=\d )\d\d?([.h])\d\d(?![\d.])", r"%H\1%M"),
+        (r"(?i)(?<![^ ])\d\d?(?= ?[ap]m\b)", "%H"),
+        (r"(?<=%S[.,])\d+", "%f"),
+        (r"(?i)[ap]m\b", "%p"),
+        (r"(?<=%[SMfp])( ?)([-+]\d\d:?\d\d|Z\b)", r"\1%z"),
+        (r"\d{4}", "%Y"),
+        (r"\d\d?", "%d" if day_first else "%m"),
+        (r"\d\d?", "%m" if day_first else "%d"),
+        (r"\d\d", "%y"),
+    ):
+        text = re.sub(regex, code, text, count=1)
+    return text.replace("%H", "%I") if "%p" in text else text
+
+
+def _read(text: str) -> ParsedDate:
+    tokens = [t for t in re.findall(r"[0-9]+|[^\W\d_]+", text) if not _FILLERS.fullmatch(t)]
+    if len(tokens) == 1 and len(tokens[0]) == 8:
+        tokens = [tokens[0][:4], tokens[0][4:6], tokens[0][6:]]
+    numbers = [token for token in tokens if token.isascii() and token.isdigit()]
+    words = [token for token in tokens if token not in numbers]
+    if len(tokens) != 3 or len(words) > 1 or any(len(number) > 4 for number in numbers):
+        return ParsedDate()
+    if words:
+        day, year = reversed(numbers) if len(numbers[0]) == 4 else numbers
+        days = _days(year, _MONTHS.get(words[0], 0), int(day))
+        return ParsedDate(days, days)
+    a, b, c = map(int, numbers)
+    if len(numbers[0]) == 4:
+        return ParsedDate(*[_days(numbers[0], b, c)] * 2)  # type: ignore[arg-type]
+    reading = ParsedDate(_days(numbers[2], b, a), _days(numbers[2], a, b))
+    if len(numbers[0]) == len(numbers[2]) == 2 and _days(numbers[0], b, c) is not None:
+        return reading._replace(short=(a, c, "-" if "-" in text else "/"))
+    return reading
+
+
+def _days(year: str, month: int, day: int) -> int | None:
+    number = int(year)
+    if len(year) == 2:
+        number += 2000 if number < 69 else 1900
+    try:
+        return date(number, month, day).toordinal() - _EPOCH if len(year) in (2, 4) else None
+    except ValueError:
+        return None

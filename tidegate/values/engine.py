@@ -1,0 +1,89 @@
+"""DuckDB in this process, within bounds. Opening it takes 20 ms, so files and events share one."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from threading import Lock
+
+import duckdb
+import numpy as np
+import psutil
+import pyarrow as pa
+
+RELATION = "tg_files"
+"""The name under which a borrower may register its rows."""
+
+# Several reads may run at once, each with a connection of its own.
+_SHARE_OF_MEMORY = 0.25
+_opening = Lock()
+
+
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    """Lend a connection. One that met an error is closed, which ends whatever it was running."""
+    with _opening:
+        database, idle = _database(os.getpid())
+        if idle:
+            connection = idle.pop()
+        else:
+            connection = database.cursor()
+            connection.execute("SET enable_progress_bar = false").fetchall()
+    try:
+        yield connection
+        connection.unregister(RELATION)
+    except BaseException:
+        connection.close()
+        raise
+    idle.append(connection)
+
+
+def evaluate(expression: str, columns: dict[str, pa.Array], length: int) -> pa.Array:
+    """Return a SQL expression's value for each row, in order."""
+    with connect() as connection:
+        connection.register(RELATION, pa.table({**columns, "tg_row": np.arange(length)}))
+        found = connection.sql(f"SELECT tg_row, {expression} FROM {RELATION}").to_arrow_table()
+    order = np.argsort(found.column(0).to_numpy(), kind="stable")
+    return found.column(1).combine_chunks().take(order)
+
+
+def first_line(error: Exception) -> str:
+    """Return DuckDB's message without the SQL that it goes on to quote."""
+    return " ".join(str(error).split("\n\nLINE")[0].split())
+
+
+@cache
+def _database(_process: int) -> tuple[duckdb.DuckDBPyConnection, list[duckdb.DuckDBPyConnection]]:
+    stack = ExitStack()
+    atexit.register(stack.close)
+    database = stack.enter_context(open_duckdb())
+    # The cache would grow to the size of the files, which are read once.
+    database.execute("SET GLOBAL enable_external_file_cache = false").fetchall()
+    return database, []
+
+
+@contextmanager
+def open_duckdb(memory_limit: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open an empty database that works in UTC, downloads nothing and spills to a temp folder."""
+    memory_limit = memory_limit or int(psutil.virtual_memory().total * _SHARE_OF_MEMORY)
+    # Not a TemporaryDirectory, which warns at exit before the owner of an idle engine can close it.
+    spill = tempfile.mkdtemp(prefix="tidegate-")
+    try:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "allow_community_extensions": False,
+            "python_enable_replacements": False,
+            "preserve_insertion_order": False,
+            "memory_limit": f"{memory_limit}B",
+            "temp_directory": spill,
+        }
+        with duckdb.connect(config=settings) as connection:
+            # As options of `connect`, these would make DuckDB try to download an extension.
+            connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    finally:
+        shutil.rmtree(spill, ignore_errors=True)

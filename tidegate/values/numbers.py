@@ -1,0 +1,154 @@
+"""Reads numbers as people and spreadsheets write them."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tidegate.errors import brief
+from tidegate.values.arrays import Floats, mask
+from tidegate.values.spelling import Ambiguity, Spellings
+
+# Stores remember these words, so they cannot be reworded.
+POINT, COMMA = "written with a decimal point", "written with a decimal comma"
+MOST_PLACES = 9
+
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n", "-", "."}
+_NONFINITE = re.compile(r"[-+]?(nan|inf|infinity)")
+_SIMPLE = r"^[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?$"
+
+
+def _grammar(decimal: str, group: str) -> str:
+    # Groups of two are the Indian way: 12,34,567.
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})"
+    digits = f"({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?"
+    return f"^[-+]?({digits}|nan|inf|infinity)$"
+
+
+_GRAMMARS = {POINT: _grammar(".", ","), COMMA: _grammar(",", ".")}
+
+
+class Numbers(NamedTuple):
+    values: pa.Array
+    """float64, null where the value is missing or unreadable."""
+    bad: NDArray[np.bool_]
+    unrounded: pa.Array | None = None
+    """What `values` was cast from, if that may hold more digits than a double."""
+
+
+def decimal_choice(
+    spellings: Spellings, column: str, dialect: str, decimal: str | None
+) -> Ambiguity:
+    if decimal:
+        return Ambiguity(column, (POINT, COMMA), settled=POINT if decimal == "." else COMMA)
+    choice = spellings.choice(f"decimal {dialect}", column, (POINT, COMMA))
+    # Semicolons are the mark of a locale in which 1.234 is a thousand and more.
+    choice.advice = 'Set decimal to "." or ",".'
+    choice.default = None if dialect == ";" or choice.doubtful else POINT
+    return choice
+
+
+def parse_numbers(values: pa.Array, choice: Ambiguity) -> Numbers:
+    good = np.zeros(len(values), bool)
+    kind = values.type
+    if pa.types.is_floating(kind) or pa.types.is_null(kind):
+        return Numbers(values.cast(pa.float64()), good)
+    if pa.types.is_integer(kind):
+        return Numbers(values.cast(pa.float64(), safe=False), good, values)
+    if pa.types.is_decimal(kind):
+        # Arrow's own cast is not correctly rounded.
+        return Numbers(values.cast(pa.string()).cast(pa.float64()), good, values)
+    if not pa.types.is_string(kind):
+        return Numbers(pa.nulls(len(values), pa.float64()), mask(pc.is_valid(values)))
+    if (choice.settled or choice.leader or choice.default) == POINT and (
+        plain := try_cast(values, pa.float64())
+    ) is not None:
+        if choice.votes[POINT] and not choice.votes[COMMA]:
+            # The question is as good as closed, so a rough count will do.
+            choice.votes[POINT] += len(values) - values.null_count
+        elif b"." in values.buffers()[2].to_pybytes():
+            _count(values, choice, POINT)
+        choice.used.add(POINT)
+        return Numbers(plain, good, values)
+
+    values = respelled(values, _SIMPLE, _tidy)
+    fits = _count(values, choice, None)
+    option = choice.guess()
+    values_or_null = pc.if_else(fits[option], values, None)
+    digits = pc.replace_substring(values_or_null, "," if option == POINT else ".", "")
+    if option == COMMA:
+        digits = pc.replace_substring(digits, ",", ".")
+    return Numbers(digits.cast(pa.float64()), mask(pc.is_valid(values)) & ~fits[option], digits)
+
+
+def places(values: pa.Array, at_least: int) -> int:
+    """Return how many decimal places spell all the values, or more than `MOST_PLACES`."""
+    numbers = values.to_numpy(zero_copy_only=False)
+    numbers = numbers[np.abs(numbers) < 2**53]
+    while at_least <= MOST_PLACES and not np.array_equal(numbers.round(at_least), numbers):
+        at_least += 1
+    return at_least
+
+
+def rounded(sums: Floats, digits: Floats | int) -> Floats:
+    """Give sums of decimals with so many places their last digit back: 0.10 + 0.20 is 0.3."""
+    scale = 10.0**digits
+    exact = (digits <= MOST_PLACES) & (np.abs(sums) < 2.0**52 / scale)
+    return np.where(exact, np.round(np.where(exact, sums, 0) * scale) / scale + 0.0, sums)
+
+
+def try_cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        # A cast that fails goes on to the end, and slowly, so a few values go first.
+        values[:64].cast(kind)
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def respelled(values: pa.Array, usual: str, mend: Callable[[str], str | None]) -> pa.Array:
+    """Mend the texts that do not match `usual`. Each distinct one passes through Python once."""
+    odd = pc.invert(pc.match_substring_regex(values, usual)).fill_null(False)
+    found = values.filter(odd).dictionary_encode()
+    if not len(found):
+        return values
+    mended = pa.array(map(mend, found.dictionary.to_pylist()), pa.string())
+    return pc.replace_with_mask(values, odd, mended.take(found.indices))
+
+
+def _count(
+    values: pa.Array, choice: Ambiguity, presumed: str | None
+) -> dict[str, NDArray[np.bool_]]:
+    """Let the values vote, and return which of them fit each option."""
+    fits = {key: mask(pc.match_substring_regex(values, _GRAMMARS[key])) for key in _GRAMMARS}
+    for option, other in ((POINT, COMMA), (COMMA, POINT)):
+        only = fits[option] & ~fits[other]
+        choice.vote(option, int(only.sum()), values[int(only.argmax())] if only.any() else "")
+    marks = "," if presumed or (choice.default == POINT and not choice.votes[COMMA]) else ".,"
+    doubtful = fits[POINT] & fits[COMMA] & mask(pc.match_substring_regex(values, f"[{marks}]"))
+    if doubtful.any():
+        choice.doubtful = choice.doubtful or brief(values[int(doubtful.argmax())])
+        choice.default = None
+    return fits
+
+
+def _tidy(text: str) -> str | None:
+    """Take off what only dresses a number. None means that it is missing."""
+    if not re.search("[²³¹]", text):
+        text = unicodedata.normalize("NFKC", text)
+    text = text.replace("\N{MINUS SIGN}", "-").strip().lower()
+    if text in _MISSING:
+        return None
+    if _NONFINITE.fullmatch(text):
+        return text
+    text = re.sub(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹](?=[)-]?$)", r"\1", text)
+    if negative := re.fullmatch(r"\(([0-9.,].*)\)|([0-9.,].*)-", text):
+        text = f"-{negative[1] or negative[2]}"
+    if re.fullmatch(r"[-+]?[0-9]{1,3}([ '\u2019][0-9]{3})+([.,][0-9]*)?", text):
+        text = re.sub(r"[ '\u2019]", "", text)
+    return text
