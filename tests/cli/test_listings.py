@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from tidegate.cli.options import Format
-from tidegate.cli.output import show_rows
+from tidegate.cli.output import Format, Listing
 
 NOW = "2024-03-01T11:20:00Z"
 NASTY = "=cmd|'/c calc'!A1\x1b[2J"
@@ -61,7 +60,7 @@ def test_every_format_holds_the_same_points(collected):
 
 def test_csv_text_cannot_become_a_formula(capsys):
     texts = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "  =1"]
-    show_rows(["text", "n"], [{"text": t, "n": -1.5} for t in [*texts, "a=b"]], Format.CSV, None)
+    Listing(Format.CSV, None).rows(["text", "n"], [{"text": t, "n": -1.5} for t in [*texts, "a=b"]])
     rows = list(csv.reader(io.StringIO(capsys.readouterr().out)))[1:]
     assert rows == [*([f"'{text}", "-1.5"] for text in texts), ["a=b", "-1.5"]]
 

@@ -175,6 +175,7 @@ def test_a_metric_added_between_two_jobs_has_no_point_for_the_bucket_that_they_s
     pushed(project, metrics=["sum(amount)", "max(amount)"])
     Job(project, "new").stage(State.HELD, 1)
     assert (sums(project), project.values(metric="max(amount)")) == ([("10:00", 10)], [])
+    assert "max(amount) has no point" in project.rows("buckets", "s")[0]["reason"]
 
 
 def test_a_stream_that_was_dropped_does_not_stop_the_job(project, caplog):

@@ -15,7 +15,7 @@ OUT = {"type": "parquet", "path": "out/"}
 
 
 def files(folder):
-    entries = objects.list_files(f"{folder}/")
+    entries = objects.scan(f"{folder}/", deep=True)
     return {
         e.location: pq.read_table(pa.BufferReader(objects.read_bytes(e.location))) for e in entries
     }
@@ -89,10 +89,10 @@ def test_a_tick_rewrites_only_the_newest_file(rig, out, small_files):
     rig.live(dict.fromkeys(range(9), 1))
     rig.deliver_cleanly()
     for number in range(9, 14):
-        before = set(objects.list_files(f"{out}/"))
+        before = set(objects.scan(f"{out}/", deep=True))
         rig.live({number: 1})
         rig.deliver_cleanly()
-        (changed,) = set(objects.list_files(f"{out}/")) - before
+        (changed,) = set(objects.scan(f"{out}/", deep=True)) - before
         assert changed.location == max(files(out))
     assert [len(table) for _, table in sorted(files(out).items())] == [4, 4, 4, 2]
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 import typer
 
 from tidegate.cli import console, late, logs, manage, read, run
+from tidegate.cli.options import with_shared_options
 from tidegate.errors import ConfigError, TidegateError, describe
 
 app = typer.Typer(
@@ -21,8 +22,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
 )
-for _module in (manage, run, read, late, console):
-    _module.register(app)
+for _command in manage.COMMANDS:
+    app.command()(with_shared_options(_command))
+run.register(app)
+for _listing in (*read.COMMANDS, *late.COMMANDS, *console.COMMANDS):
+    app.command()(with_shared_options(_listing))
 
 
 def _show_version(asked: bool) -> None:

@@ -58,6 +58,4 @@ def serve(
         server.serve(config, now, host, port, backfill=backfill, stop=stop)
 
 
-def register(app: typer.Typer) -> None:
-    for command in (report, serve):
-        app.command()(command)
+COMMANDS = (report, serve)

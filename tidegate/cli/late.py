@@ -7,22 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tidegate.cli.logs import printable
-from tidegate.cli.options import (
-    DEFAULT_CONFIG,
-    Config,
-    Format,
-    FormatOption,
-    Now,
-    Output,
-    Since,
-    Stream,
-    Until,
-    open_project,
-)
-from tidegate.cli.output import chosen, show_tables, text_output
+from tidegate.cli.options import Since, Stream, Until
+from tidegate.cli.output import Listing, text_output
 from tidegate.cli.read import zone_of
 
 if TYPE_CHECKING:
+    from tidegate.client.project import Project
     from tidegate.steps.late.audit import Audit
 
 _log = logging.getLogger(__name__)
@@ -33,63 +23,52 @@ def _duration(description: str) -> Any:
 
 
 def audit(
+    project: "Project",
+    out: Listing,
     stream: Stream,
     since: Since = None,
     repair: Annotated[bool, typer.Option("--repair", help="Replace the changed buckets.")] = False,
-    config: Config = DEFAULT_CONFIG,
-    now: Now = None,
-    form: FormatOption = None,
-    output: Output = None,
 ) -> None:
     """List the closed buckets whose source has changed: by default, of the last 28 days."""
     from tidegate.client import late
 
-    project, form = open_project(config, now), chosen(form, output)
     found = late.audit(project, stream, since=since, repair=repair)
-    if found.findings or form is not Format.TABLE or output:
-        show_tables([found.table], form, output, zone_of(project, stream))
+    if found.findings or not out.for_people or out.path:
+        out.tables([found.table], zone_of(project, stream))
     _sum_up(stream, found, repair=repair, since=since)
     raise typer.Exit(1 if found.errors else 0)
 
 
-def revisions(
-    stream: Stream,
-    config: Config = DEFAULT_CONFIG,
-    now: Now = None,
-    form: FormatOption = None,
-    output: Output = None,
-) -> None:
+def revisions(project: "Project", out: Listing, stream: Stream) -> None:
     """List the values that repairs and hard resets replaced, and why."""
     from tidegate.client import late
 
-    project = open_project(config, now)
-    show_tables([late.revisions(project, stream)], form, output, zone_of(project, stream))
+    out.tables([late.revisions(project, stream)], zone_of(project, stream))
 
 
 def advise(
+    project: "Project",
+    out: Listing,
     stream: Stream,
     target: Annotated[float, typer.Option(help="The share of rows to wait for.")] = 0.99,
     since: Since = None,
     until: Until = None,
-    config: Config = DEFAULT_CONFIG,
-    now: Now = None,
-    form: FormatOption = None,
-    output: Output = None,
 ) -> None:
     """Recommend a delay and a backfill_policy from when rows have arrived. It writes nothing."""
     from tidegate.client import late, wording
 
-    project, form = open_project(config, now), chosen(form, output)
     advice = late.advise(project, stream, target=target, since=since, until=until)
-    if form is Format.TABLE:
-        _print(wording.of_advice(advice), output)
+    if out.for_people:
+        _print(wording.of_advice(advice), out)
         return
-    show_tables([advice.table], form, output)
+    out.tables([advice.table])
     if advice.note:
         _log.warning("%s: %s", stream, advice.note)
 
 
 def replay(
+    project: "Project",
+    out: Listing,
     stream: Stream,
     delay: Annotated[str | None, _duration("Try this delay.")] = None,
     backfill_policy: Annotated[int | None, typer.Option(metavar="N", help="Try this one.")] = None,
@@ -101,38 +80,27 @@ def replay(
     buckets: Annotated[bool, typer.Option("--buckets", help="List each bucket's fate.")] = False,
     since: Since = None,
     until: Until = None,
-    config: Config = DEFAULT_CONFIG,
-    now: Now = None,
-    form: FormatOption = None,
-    output: Output = None,
 ) -> None:
     """Show what other settings would have done with past arrivals. It writes nothing."""
     from tidegate.client import late, wording
 
-    project, form = open_project(config, now), chosen(form, output)
-    given = {
-        "delay": delay,
-        "backfill_policy": backfill_policy,
-        "on_newer_data": on_newer_data,
-        "wait": wait,
-        "wave": wave,
-        "max_wait": max_wait,
-    }
+    given = {"delay": delay, "backfill_policy": backfill_policy, "on_newer_data": on_newer_data}
+    given |= {"wait": wait, "wave": wave, "max_wait": max_wait}
     changes = {name: value for name, value in given.items() if value is not None}
     found = late.replay(project, stream, changes, since=since, until=until, every=every)
     if buckets:
         table = (found.proposed or found.present).buckets
-        show_tables([table], form, output, zone_of(project, stream))
-    elif form is Format.TABLE:
-        _print(wording.of_replay(found), output)
+        out.tables([table], zone_of(project, stream))
+    elif out.for_people:
+        _print(wording.of_replay(found), out)
     else:
-        show_tables([found.table], form, output)
+        out.tables([found.table])
     if found.caveats:
         _log.warning("%s: %s", stream, " ".join(found.caveats))
 
 
-def _print(lines: list[str], output: Output) -> None:
-    with text_output(output) as file:
+def _print(lines: list[str], out: Listing) -> None:
+    with text_output(out.path) as file:
         for line in map(printable, lines):
             print(line if line.startswith(" ") else textwrap.fill(line, 100), file=file)
 
@@ -165,6 +133,4 @@ def _sum_up(stream: str, found: "Audit", *, repair: bool, since: str | None) -> 
         _log.error("%s The repair stands, and the next run tries this again.", error)
 
 
-def register(app: typer.Typer) -> None:
-    for command in (audit, revisions, advise, replay):
-        app.command()(command)
+COMMANDS = (audit, revisions, advise, replay)

@@ -10,21 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tidegate.cli.logs import printable
-from tidegate.cli.options import (
-    DEFAULT_CONFIG,
-    Config,
-    FormatOption,
-    Now,
-    Output,
-    Stream,
-    Streams,
-    open_project,
-)
-from tidegate.cli.output import chosen, show_rows, text_output
+from tidegate.cli.options import DEFAULT_CONFIG, Config, Now, Stream, Streams
+from tidegate.cli.output import Listing, text_output
 from tidegate.redaction import redact
 
 if TYPE_CHECKING:
     from tidegate.client.planning import Plan
+    from tidegate.client.project import Project
     from tidegate.config.stream import StreamConfig
 
 _log = logging.getLogger(__name__)
@@ -59,18 +51,9 @@ def init(
     from tidegate.config.file import load_config
 
     path = Path(config)
-    text = draft_config(
-        target,
-        config_path=path,
-        name=name,
-        connection=connection,
-        table=table,
-        timestamp=timestamp,
-        timestamp_format=timestamp_format,
-        interval=interval,
-        timezone=timezone,
-        now=Clock.at(now).now(),
-    )
+    source = {"name": name, "connection": connection, "table": table, "timestamp": timestamp}
+    times = {"timestamp_format": timestamp_format, "interval": interval, "timezone": timezone}
+    text = draft_config(target, config_path=path, now=Clock.at(now).now(), **source, **times)
     before = set(load_config(path).streams) if path.exists() and path.stat().st_size else set()
     with text_output(path) as file:
         file.write(text)
@@ -80,40 +63,32 @@ def init(
         _log.info("  tidegate backfill%s\n  tidegate points %s%s", option, added, option)
 
 
-def plan(
-    streams: Streams = None,
-    config: Config = DEFAULT_CONFIG,
-    now: Now = None,
-    form: FormatOption = None,
-    output: Output = None,
-) -> None:
+def plan(project: "Project", out: Listing, streams: Streams = None) -> None:
     """Check the file, and show times, chunks, SQL and cost. It writes nothing."""
     from tidegate.client import planning
     from tidegate.client.outcome import Outcome
     from tidegate.steps.delivery.targets import check_sinks
 
-    project, outcome = open_project(config, now), Outcome()
+    outcome = Outcome()
     check_sinks(project.site, project.streams())
     wanted = project.streams(streams or ())
     plans = [planning.plan(project, stream, outcome) for stream in wanted.values()]
-    if chosen(form, output) == "table":
-        with text_output(output) as file:
+    if out.for_people:
+        with text_output(out.path) as file:
             file.write("\n".join(_in_words(wanted[found.stream], found) for found in plans))
     else:
-        show_rows([field.name for field in fields(planning.Plan)], map(asdict, plans), form, output)
+        out.rows([field.name for field in fields(planning.Plan)], map(asdict, plans))
     raise typer.Exit(outcome.exit_status)
 
 
 def drop(
+    project: "Project",
     stream: Stream,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask on a terminal.")] = False,
-    config: Config = DEFAULT_CONFIG,
-    now: Now = None,
 ) -> None:
     """Forget a stream: its points, ledger and job. Sinks keep what they were sent."""
     from tidegate.store import streams
 
-    project = open_project(config, now)
     record = project.record(stream)
     if record is None:
         _log.info("Nothing is stored for %s.", stream)
@@ -148,6 +123,4 @@ def _in_words(stream: "StreamConfig", found: "Plan") -> str:
     )
 
 
-def register(app: typer.Typer) -> None:
-    for command in (demo, init, plan, drop):
-        app.command()(command)
+COMMANDS = (demo, init, plan, drop)

@@ -3,11 +3,11 @@
 import csv
 import json
 import math
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
+from enum import StrEnum
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -15,8 +15,9 @@ from typing import Any, TextIO
 from zoneinfo import ZoneInfo
 
 from tidegate.cli.logs import printable
-from tidegate.cli.options import Format
 from tidegate.errors import ConfigError, TidegateError
+from tidegate.objects import replacing
+from tidegate.rules.labels import series_label
 
 Row = Mapping[str, Any]
 
@@ -24,52 +25,54 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _LARGEST_EXACT = 2**53
 
 
-def show_tables(
-    tables: Iterable[Any], form: Format | None, output: Path | None, zone: str = "UTC"
-) -> None:
-    """Write Arrow tables of one schema, of which there is at least one. `zone` is for people."""
-    rest = iter(tables)
-    first = next(rest)
-    if chosen(form, output) is Format.PARQUET:
-        _write_parquet(first.schema, chain([first], rest), output)
-    else:
-        rows = (row for table in chain([first], rest) for row in _rows(table))
-        show_rows(first.column_names, rows, form, output, zone)
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    PARQUET = "parquet"
 
 
-def show_rows(
-    columns: Sequence[str],
-    rows: Iterable[Row],
-    form: Format | None,
-    output: Path | None,
-    zone: str = "UTC",
-) -> None:
-    """Write rows of plain values. All formats but Parquet do without Arrow."""
-    form = chosen(form, output)
-    if form is Format.PARQUET:
-        import pyarrow as pa
+class Listing:
+    """Where a command's result goes, and in which format. `zone` is for people."""
 
-        listed = list(rows)
-        show_tables([pa.table({c: [row[c] for row in listed] for c in columns})], form, output)
-        return
-    with text_output(output) as file:
-        if form is Format.JSON:
-            _write_json(rows, file)
-        elif form is Format.CSV:
-            writer = csv.writer(file, lineterminator="\r\n")
-            writer.writerow(columns)
-            writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
-        else:
-            _write_table(columns, list(rows), file, zone)
+    def __init__(self, form: Format | None, path: Path | None) -> None:
+        suffix = path.suffix.lower().lstrip(".") if path else ""
+        self.form = form or (Format(suffix) if suffix in tuple(Format) else Format.TABLE)
+        self.path, self.for_people = path, self.form is Format.TABLE
+        if self.form is Format.PARQUET and path is None and sys.stdout.isatty():
+            raise ConfigError("--format parquet needs --output FILE.")
 
+    def tables(self, tables: Iterable[Any], zone: str = "UTC") -> None:
+        """Write Arrow tables of one schema, of which there is at least one."""
+        first = next(rest := iter(tables))
+        if self.form is not Format.PARQUET:
+            rows = (row for table in chain([first], rest) for row in _rows(table))
+            return self.rows(first.column_names, rows, zone)
+        from pyarrow.parquet import ParquetWriter
 
-def chosen(form: Format | None, output: Path | None) -> Format:
-    if form is None:
-        suffix = output.suffix.lower().lstrip(".") if output else ""
-        form = Format(suffix) if suffix in tuple(Format) else Format.TABLE
-    if form is Format.PARQUET and output is None and sys.stdout.isatty():
-        raise ConfigError("--format parquet needs --output FILE.")
-    return form
+        target = _whole(self.path) if self.path else nullcontext(sys.stdout.buffer)
+        with target as file, ParquetWriter(file, first.schema, compression="zstd") as writer:
+            for table in chain([first], rest):
+                writer.write_table(table)
+        return None
+
+    def rows(self, columns: Sequence[str], rows: Iterable[Row], zone: str = "UTC") -> None:
+        """Write rows of plain values. All formats but Parquet do without Arrow."""
+        if self.form is Format.PARQUET:
+            import pyarrow as pa
+
+            listed = list(rows)
+            self.tables([pa.table({c: [row[c] for row in listed] for c in columns})])
+            return
+        with text_output(self.path) as file:
+            if self.form is Format.JSON:
+                _write_json(rows, file)
+            elif self.form is Format.CSV:
+                writer = csv.writer(file, lineterminator="\r\n")
+                writer.writerow(columns)
+                writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+            else:
+                _write_table(columns, list(rows), file, zone)
 
 
 @contextmanager
@@ -84,34 +87,13 @@ def text_output(output: Path | None) -> Iterator[TextIO]:
 
 @contextmanager
 def _whole(output: Path) -> Iterator[Path]:
-    """Yield a path that becomes `output` once it is complete."""
+    """Yield a path that becomes `output` once it is complete. A link or a pipe is written to."""
     in_place = output.is_symlink() or (output.exists() and not output.is_file())
-    draft = output if in_place else output.with_name(f".{output.name}.{os.getpid()}.tmp")
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        if not in_place:
-            draft.replace(output)
+        with nullcontext(output) if in_place else replacing(output) as path:
+            yield path
     except OSError as error:
         raise TidegateError(f"Could not write {output}: {error.strerror or error}.") from None
-    finally:
-        if not in_place and draft.exists():
-            draft.unlink()
-
-
-def _write_parquet(schema: Any, tables: Iterable[Any], output: Path | None) -> None:
-    import pyarrow.parquet as pq
-
-    def write(target: object) -> None:
-        with pq.ParquetWriter(target, schema, compression="zstd") as writer:
-            for table in tables:
-                writer.write_table(table)
-
-    if output is None:
-        write(sys.stdout.buffer)
-        return
-    with _whole(output) as path:
-        write(path)
 
 
 def _rows(table: Any) -> Iterator[Row]:
@@ -202,11 +184,5 @@ def _table_cell(value: Any, zone: str) -> str:
         case float() if not value.is_integer() and abs(value) >= 0.001:
             return f"{value:.6f}".rstrip("0").rstrip(".")
         case dict():
-            return ", ".join(f"{k}={_dimension(v)}" for k, v in value.items())
+            return series_label(value)
     return str(_plain(value))
-
-
-def _dimension(value: object) -> str:
-    """Keep NULL, the empty text and the text `null` apart."""
-    quoted = value in (None, "", "null") or not isinstance(value, str) or value != value.strip()
-    return json.dumps(value, ensure_ascii=False) if quoted else str(value)

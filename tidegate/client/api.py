@@ -4,22 +4,19 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from os import PathLike
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tidegate.client import listings, running
+from tidegate.client import late, listings, running
 from tidegate.client.assertions import Assertions
 from tidegate.client.enrol import requeue
-from tidegate.client.listings import When
 from tidegate.client.project import Project
 from tidegate.client.status import StreamStatus, statuses
 from tidegate.config.file import DEFAULT_FILE
 from tidegate.errors import ConfigError, TidegateError
+from tidegate.steps.late.advice import Advice
+from tidegate.steps.late.ranges import When
 from tidegate.store import JobState, streams
-
-if TYPE_CHECKING:
-    from tidegate.steps.late.advice import Advice
 
 _UNDER_WAY = (JobState.PENDING, JobState.SUBMITTED, JobState.RUNNING)
 
@@ -119,8 +116,6 @@ class Client:
 
         If a repair stands but rescoring or a sink then fails, that error is raised.
         """
-        from tidegate.client import late
-
         found = late.audit(self._project, stream, since=since, repair=repair)
         if found.errors:
             raise TidegateError("\n".join(found.errors))
@@ -128,10 +123,8 @@ class Client:
 
     def advise(
         self, stream: str, *, target: float = 0.99, since: When = None, until: When = None
-    ) -> "Advice":
+    ) -> Advice:
         """Find the `delay` and `backfill_policy` that take in the `target` share of rows."""
-        from tidegate.client import late
-
         return late.advise(self._project, stream, target=target, since=since, until=until)
 
     def replay(
@@ -144,8 +137,6 @@ class Client:
         **changes: object,
     ) -> pa.Table:
         """Return what the present settings would have done, and below that the changed ones."""
-        from tidegate.client import late
-
         found = late.replay(self._project, stream, changes, since=since, until=until, every=every)
         return found.table
 

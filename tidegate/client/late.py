@@ -1,22 +1,25 @@
 """The late-data tools by a stream's name, as the command line and the client call them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pyarrow as pa
 
 from tidegate.client.enrol import preflight
 from tidegate.client.project import Project
+from tidegate.config.site import Site
+from tidegate.config.stream import StreamConfig
 from tidegate.steps.followup import audit_and_follow_up
 from tidegate.steps.late import advice, ranges
 from tidegate.steps.late import audit as auditing
 from tidegate.steps.late import replay as replaying
 from tidegate.steps.late import revisions as revised
 from tidegate.steps.late.ranges import When
-from tidegate.store import registry
+from tidegate.store import Store, registry
 
 
 def audit(
-    project: Project, name: str, *, since: When | None = None, repair: bool = False
+    project: Project, name: str, *, since: When = None, repair: bool = False
 ) -> auditing.Audit:
     """Audit a stream under the file's settings. One that is not stored yet is left so."""
     stream, record = project.stream(name), project.record(name)
@@ -39,26 +42,15 @@ def revisions(project: Project, name: str) -> pa.Table:
     return revised.revisions(project.store(), record) if record else revised.SCHEMA.empty_table()
 
 
-def advise(
-    project: Project,
-    name: str,
-    *,
-    target: float = 0.99,
-    since: When | None = None,
-    until: When | None = None,
-) -> advice.Advice:
-    subject = project.site, project.store(), project.stream(name), project.clock.now()
-    return advice.advise(*subject, target=target, since=since, until=until)
+def advise(project: Project, name: str, **options: Any) -> advice.Advice:
+    return advice.advise(*_subject(project, name), **options)
 
 
 def replay(
-    project: Project,
-    name: str,
-    changes: Mapping[str, object] | None = None,
-    *,
-    since: When | None = None,
-    until: When | None = None,
-    every: str | None = None,
+    project: Project, name: str, changes: Mapping[str, object], **options: Any
 ) -> replaying.Replay:
-    subject = project.site, project.store(), project.stream(name), project.clock.now()
-    return replaying.replay(*subject, changes, since=since, until=until, every=every)
+    return replaying.replay(*_subject(project, name), changes, **options)
+
+
+def _subject(project: Project, name: str) -> tuple[Site, Store, StreamConfig, float]:
+    return project.site, project.store(), project.stream(name), project.clock.now()

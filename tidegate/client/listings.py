@@ -1,7 +1,6 @@
 """What is stored for a stream, as Arrow tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date, datetime
 
 import pyarrow as pa
 
@@ -12,11 +11,10 @@ from tidegate.config.fields import parse_moment
 from tidegate.errors import ConfigError, suggest
 from tidegate.frames import INSTANT, POINTS
 from tidegate.rules.settle import Entry, State
+from tidegate.steps.late.ranges import When
 from tidegate.store import StreamRecord, ledger, streams
 from tidegate.store import notices as stored_notices
 from tidegate.store import points as stored_points
-
-When = str | date | datetime | None
 
 BUCKETS = pa.schema(
     [
@@ -89,7 +87,7 @@ def buckets(project: Project, name: str, *, since: When = None, until: When = No
     rows = [
         (
             *(utc(entry.start), utc(entry.end), entry.state.value),
-            *(entry.rows, entry.attempts, entry.revision, _reason(entry)),
+            *(entry.rows, entry.attempts, entry.revision, reason_of(entry)),
             *(entry.late_rows, entry.nonfinite),
             *(utc(record.config.policy.due(entry.snap)), utc(entry.read_at)),
         )
@@ -104,7 +102,7 @@ def notices(project: Project, name: str) -> pa.Table:
     return pa.Table.from_pylist([{**vars(n), "at": utc(n.at)} for n in found], NOTICES)
 
 
-def _reason(entry: Entry) -> str:
+def reason_of(entry: Entry) -> str:
     parts = [entry.reason]
     if not entry.published and entry.state is not State.WAITING:
         parts.append("it is published once every earlier bucket is settled")

@@ -1,5 +1,6 @@
 """Writes a first configuration from a look at the data, for `tidegate init`."""
 
+import json
 import logging
 import os
 import re
@@ -16,7 +17,7 @@ import pyarrow as pa
 from tidegate import objects
 from tidegate.config.document import read_document
 from tidegate.config.editing import Setting, inserted
-from tidegate.config.fields import is_url, validate
+from tidegate.config.fields import escape, is_url, validate
 from tidegate.config.file import parse_config
 from tidegate.config.plugins import ConnectionConfig
 from tidegate.config.stream import StreamConfig
@@ -25,7 +26,6 @@ from tidegate.rules.durations import DAY
 from tidegate.rules.history import lookback_days
 from tidegate.sources import open_source
 from tidegate.sources.files.listing.file_index import Extent
-from tidegate.sources.files.listing.pattern import escape
 from tidegate.sources.files.profile import (
     MOST_MEASURES,
     Profile,
@@ -127,13 +127,12 @@ def _existing(config_path: Path) -> tuple[str, dict[str, Any]]:
         return _HEADING, {}
     document = read_document(str(config_path))
     data = config_path.read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    return text, {} if document is None else document
+    return data.decode(json.detect_encoding(data)), {} if document is None else document
 
 
 def _is_duckdb(target: str) -> bool:
-    with suppress(OSError):
-        return not is_url(target) and objects.read_bytes(target, 12)[8:] == b"DUCK"
+    with suppress(OSError), Path(target).open("rb") as file:
+        return file.read(12)[8:] == b"DUCK"
     return False
 
 

@@ -1,5 +1,6 @@
 """Reads the YAML of a configuration file, within limits and without YAML's surprises."""
 
+import json
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from tidegate import objects
 from tidegate.config.fields import is_url
 from tidegate.errors import ConfigError, describe
 
@@ -55,7 +57,7 @@ def read_document(location: str) -> Any:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{location} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{location}: line {line} is not UTF-8. Save it as UTF-8.") from None
@@ -77,9 +79,8 @@ def read_document(location: str) -> Any:
 def _read(location: str) -> bytes:
     try:
         if is_url(location):
-            from tidegate.objects import read_bytes
-
-            return read_bytes(location, limit=MAX_BYTES + 1)
+            too_large = objects.stat(location).size > MAX_BYTES
+            return bytes(MAX_BYTES + 1) if too_large else objects.read_bytes(location)
         with Path(location).open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except FileNotFoundError:

@@ -84,6 +84,11 @@ def locate(location: str, base: str | None) -> str:
     return f"{base.rstrip('/')}/{path.as_posix()}"
 
 
+def escape(location: str) -> str:
+    """Return a pattern that names just this location."""
+    return re.sub(r"([*?[])", r"[\1]", location).replace("%", "%%")
+
+
 def _location(value: str, info: ValidationInfo) -> str:
     return locate(value, (info.context or {}).get("base"))
 

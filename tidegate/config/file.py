@@ -83,7 +83,7 @@ def parse_stream(site: Site, name: str, settings: Mapping[str, Any]) -> StreamCo
         raise ConfigError(f"{where}: a stream is named by its key. Did you mean 'display_name'?")
     stream = validate(StreamConfig, {**settings, "name": name, CAN: {}}, where, site.base)
     if stream.format:
-        file_format(stream)
+        file_format(stream.format, f"{where}.format")
     if stream.connection is not None:
         try:
             kind = site.connection_kind(stream.connection)

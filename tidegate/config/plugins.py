@@ -126,8 +126,7 @@ class SinkConfig(Plugin):
         raise NotImplementedError
 
 
-def file_format(stream: StreamConfig) -> Any:
-    """Return the `FileFormat` that a stream's `format` gives."""
-    raw = stream.format if isinstance(stream.format, dict) else {"type": stream.format}
-    where = f"streams.{stream.name}.format"
+def file_format(setting: str | Mapping[str, Any], where: str = "format") -> Any:
+    """Return the `FileFormat` that a type's name, or its settings, give."""
+    raw = {"type": setting} if isinstance(setting, str) else setting
     return validate(FORMATS.of(raw, where), raw, where)

@@ -16,6 +16,7 @@ from tidegate.config.fields import (
     Text,
     Texts,
     Zone,
+    escape,
     is_url,
     locate,
     validate,
@@ -217,7 +218,7 @@ class StreamConfig(Settings):
             raise ConfigError("Use a local path, s3://BUCKET/… or gs://BUCKET/….")
         base = (info.context or {}).get("base")
         # The folder's own name is not a pattern.
-        return locate(path, base and re.sub(r"([*?[])", r"[\1]", base).replace("%", "%%"))
+        return locate(path, base and escape(base))
 
     @field_validator("metrics")
     @classmethod

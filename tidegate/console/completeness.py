@@ -3,14 +3,11 @@
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from tidegate.client.api import Client
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import describe
-
-if TYPE_CHECKING:
-    from tidegate.steps.late.advice import Advice
+from tidegate.steps.late.advice import Advice
 
 _KEPT_SECONDS, _ERROR_KEPT_SECONDS = 900, 60
 _AT_ONCE = 2
@@ -18,7 +15,7 @@ _AT_ONCE = 2
 
 @dataclass(frozen=True)
 class Curve:
-    advice: "Advice | None" = None
+    advice: Advice | None = None
     error: str | None = None
 
 

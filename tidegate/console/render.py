@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime, time
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
@@ -16,9 +15,7 @@ from tidegate.clock import utc
 from tidegate.config.stream import StreamConfig
 from tidegate.redaction import redact
 from tidegate.rules.durations import DAY, HOUR, MINUTE, format_duration
-
-if TYPE_CHECKING:
-    from tidegate.steps.late.advice import Step
+from tidegate.steps.late.advice import Step
 
 STYLES, SCRIPTS = ("uplot.css", "pages.css"), ("uplot.js", "charts.js")
 
@@ -90,7 +87,7 @@ def _source(stream: StreamConfig) -> str:
     return f"{what} on {stream.connection}"
 
 
-def _curve(steps: Sequence["Step"]) -> dict[str, object]:
+def _curve(steps: Sequence[Step]) -> dict[str, object]:
     return {
         "seconds": [step.delay_seconds for step in steps],
         "labels": [roughly(step.delay_seconds) for step in steps],

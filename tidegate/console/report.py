@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tidegate import objects
 from tidegate.client.api import Client
-from tidegate.client.listings import When
 from tidegate.client.views.detail import Choice, Limits, detail
 from tidegate.client.views.overview import Summary, overview
 from tidegate.config.fields import is_url
 from tidegate.console.completeness import measure
 from tidegate.console.render import SCRIPTS, STYLES, render, static
 from tidegate.errors import TidegateError
+from tidegate.steps.late.ranges import When
 
 _MOST_STREAMS, _MOST_CHARTS, _MOST_SERIES = 40, 120, 20
 # Nobody waits for a report as for a page, so it takes in a year of 5-minute buckets, or of

@@ -1,13 +1,10 @@
 """Every metric that a stream may ask for. docs/metrics.md says what they mean."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tidegate.metrics.records import Formula, Input, Operand, Statistic
-
-
-def _extreme(name: str, which: str) -> Statistic:
-    return Statistic(name, lambda c: c.numbers, lambda groups, v: getattr(groups, which)(v))
 
 
 def _merge_squares(groups: Any, squares: Any) -> Any:
@@ -20,7 +17,9 @@ def _merge_squares(groups: Any, squares: Any) -> Any:
 ROWS = Statistic("rows", lambda c: c.ones)
 COUNT = Statistic("count", lambda c: c.finite)
 SUM = Statistic("sum", lambda c: _where(c.finite, c.numbers, 0))
-MIN, MAX = _extreme("min", "min"), _extreme("max", "max")
+MIN = Statistic("min", lambda c: c.numbers, lambda groups, values: groups.min(values))
+MAX = Statistic("max", lambda c: c.numbers, lambda groups, values: groups.max(values))
+SHORTEST, LONGEST = replace(MIN, name="min_length"), replace(MAX, name="max_length")
 SQUARES = Statistic("squares", lambda c: 0 * c.ones, _merge_squares)
 PLACES = Statistic("places", lambda c: c.places() * c.ones, MAX.merge)
 NONFINITE = Statistic("nonfinite", lambda c: c.given & ~c.finite)
@@ -81,8 +80,8 @@ FORMULAS: dict[str, Formula] = {
     "stddev": Formula(
         "number", lambda c: f"STDDEV_SAMP({c.double})", (COUNT, SUM, SQUARES, MIN, MAX), _stddev
     ),
-    "min_length": Formula("text", lambda c: f"MIN({c.length})", (_extreme("min_length", "min"),)),
-    "max_length": Formula("text", lambda c: f"MAX({c.length})", (_extreme("max_length", "max"),)),
+    "min_length": Formula("text", lambda c: f"MIN({c.length})", (SHORTEST,)),
+    "max_length": Formula("text", lambda c: f"MAX({c.length})", (LONGEST,)),
     **_counted("unique", "identity", lambda c: f"COUNT(DISTINCT {c.value})", None),
     **_counted("null", "presence", lambda c: f"COUNT(*) - COUNT({c.value})", lambda c: ~c.given),
     **_counted(

@@ -87,7 +87,9 @@ class Partials:
         )
         self._columns = {ROWS: (formulas.ROWS, metrics[0])}
         for metric in metrics:
-            self._columns |= {name: (s, metric) for name, s in _statistics(metric).items()}
+            for name, statistic in _statistics(metric).items():
+                if self._columns.setdefault(name, (statistic, metric))[0] is not statistic:
+                    raise ValueError(f"Two statistics would share the column {name}.")
 
     def of_rows(
         self, numbers: Mapping[str, pa.Array], text: Callable[[str], pa.Array], rows: Integers

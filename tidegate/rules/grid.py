@@ -43,7 +43,7 @@ class Grid:
             return self._snap_at(self._index(t))
         offset = self.offset(t)
         snap = t - (t + offset) % self._seconds
-        return snap if self.offset(snap) == offset else self.floor(self._change(snap, t) - 1)
+        return snap if self.offset(snap) == offset else self.floor(self.clock_change(snap, t) - 1)
 
     def after(self, instant: float) -> int:
         """Return the first snap strictly after the instant."""
@@ -54,7 +54,7 @@ class Grid:
         snap = t + self._seconds - (t + offset) % self._seconds
         if self.offset(snap) == offset:
             return snap
-        change = self._change(t, snap)
+        change = self.clock_change(t, snap)
         return change + -(change + self.offset(change)) % self._seconds
 
     def step(self, snap: int, count: int) -> int:
@@ -138,7 +138,7 @@ class Grid:
             return floor(moment.timestamp())
         first = floor(moment.replace(tzinfo=ZoneInfo(self.timezone), fold=0).timestamp())
         skipped = self.offset(first) - (floor((moment - _EPOCH).total_seconds()) - first)
-        return self._change(first - skipped, first) if skipped else first
+        return self.clock_change(first - skipped, first) if skipped else first
 
     @property
     def anchor(self) -> int:
@@ -169,7 +169,7 @@ class Grid:
             index += 1
         return index
 
-    def _change(self, before: int, after: int) -> int:
+    def clock_change(self, before: int, after: int) -> int:
         """Return the instant in `(before, after]` at which the offset changes."""
         offset = self.offset(before)
         while after - before > 1:

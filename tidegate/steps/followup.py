@@ -77,7 +77,7 @@ def audit_and_follow_up(
     record: StreamRecord,
     now: float,
     *,
-    since: When | None = None,
+    since: When = None,
     repair: bool = False,
 ) -> Audit:
     found = audit(site, store, record, now, since=since, repair=repair)

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, bindparam, func, select, update
 
 from tidegate.rules.settle import Entry, State
+from tidegate.rules.spans import END
 from tidegate.store import schema
 from tidegate.store.database import Store, upsert
 from tidegate.store.records import JobState, StreamRecord
@@ -26,7 +27,6 @@ _IN_RANGE = select(*_COLUMNS).where(
     _OF_ONE, ledger.c.snap >= bindparam("lo"), ledger.c.snap < bindparam("hi")
 )
 _OLDEST_FIRST = _IN_RANGE.order_by(ledger.c.snap)
-_NO_BOUND = 2**62
 _LIVE_FIRST = select(streams.c.live_first).where(streams.c.id == ledger.c.stream_id)
 # `JobRecord.left_tail`, in SQL.
 _LEFT_TAIL = select(jobs.c.stream_id).where(
@@ -80,7 +80,7 @@ def entries(
 ) -> list[Entry]:
     """Return the entries with snaps in `[lo, hi)`, oldest first; or only the `last` so many."""
     query = _IN_RANGE.order_by(ledger.c.snap.desc()).limit(last) if last else _OLDEST_FIRST
-    bounds = {"lo": -_NO_BOUND if lo is None else lo, "hi": _NO_BOUND if hi is None else hi}
+    bounds = {"lo": -END if lo is None else lo, "hi": END if hi is None else hi}
     with store.read() as db:
         rows = db.execute(query.where(*where) if where else query, {"id": stream_id, **bounds})
         found = [_entry(row) for row in rows]

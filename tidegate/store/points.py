@@ -57,19 +57,13 @@ def read(
 
 
 def batches(
-    store: Store,
-    record: StreamRecord,
-    lo: int | None = None,
-    hi: int | None = None,
-    *,
-    metric: str | None = None,
-    dimensions: str | None = None,
+    store: Store, record: StreamRecord, lo: int | None = None, hi: int | None = None, **only: Any
 ) -> Iterator[pa.Table]:
     """Yield what `read` returns, in bounded pieces of whole buckets. Each has its own moment."""
     # The pieces meet, so that a bucket repaired between two blocks meanwhile is not passed over.
     cuts = [end for _, end in blocks.extents(store, record.id, "points", lo, hi)[:-1]]
     for a, b in pairwise([lo, *cuts, hi]):
-        if len(part := read(store, record, a, b, metric=metric, dimensions=dimensions)):
+        if len(part := read(store, record, a, b, **only)):
             yield part
 
 

@@ -10,6 +10,7 @@ from tidegate import frames
 from tidegate.rules import spans
 from tidegate.rules.lanes import Lane
 from tidegate.rules.settle import Entry, State
+from tidegate.rules.spans import END
 from tidegate.store import blocks, filling, ledger, log, schema, streams
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
@@ -110,4 +111,4 @@ def _end_of_gaps(store: Store, stream_id: int, snap: int) -> int:
     query = select(func.min(schema.ledger.c.snap)).where(later, schema.ledger.c.state != State.GAP)
     with store.read() as db:
         end: int | None = db.scalar(query)
-    return 2**62 if end is None else end
+    return END if end is None else end

@@ -14,7 +14,6 @@ Kind = Literal["zoned", "naive", "date", "integer", "decimal", "float", "boolean
 
 TIMES: tuple[Kind, ...] = ("zoned", "naive", "date")
 NUMBERS: tuple[Kind, ...] = ("integer", "decimal", "float")
-EPOCH_FORMATS = {"epoch_s": 1, "epoch_ms": 1_000, "epoch_us": 1_000_000}
 
 
 @dataclass(frozen=True)

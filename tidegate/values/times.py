@@ -16,14 +16,16 @@ from tidegate.rules.durations import DAY
 from tidegate.rules.grid import Grid
 from tidegate.values import engine
 from tidegate.values.arrays import Integers, mask
-from tidegate.values.columns import EPOCH_FORMATS, Column
+from tidegate.values.columns import Column
 from tidegate.values.dates import CLOCK, ParsedDate, pattern_of, read_date
 from tidegate.values.numbers import try_cast
 from tidegate.values.spelling import Ambiguity, Spellings
 from tidegate.values.sql_text import literal
+from tidegate.values.time_formats import EPOCH_FORMATS, kind_of_pattern, spelt_out
 
 SECOND = 1_000_000
 UNREADABLE, ZONED, NAIVE, DATE = range(4)
+_KINDS = {"zoned": ZONED, "naive": NAIVE, "date": DATE}
 # Stores remember these words, and those for digits below, so they cannot be reworded.
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 EXCEL = "excel"
@@ -125,14 +127,8 @@ def _iso(values: pa.Array) -> Times | None:
 
 
 def _by_pattern(values: pa.Array, format: str) -> Times:
-    pattern = format.replace("%F", "%Y-%m-%d").replace("%D", "%m/%d/%y").replace("%R", "%H:%M")
-    codes = set(re.findall("%-?(.)", pattern))
-    if not codes & set("YyGcx"):
-        raise ConfigError(
-            f"timestamp_format: {format!r} is neither a strftime pattern with a year, such as "
-            f"%d/%m/%Y %H:%M, nor one of {', '.join([*EPOCH_FORMATS, EXCEL])}."
-        )
-    if "z" in codes:
+    pattern, kind = spelt_out(format), _KINDS[kind_of_pattern(format, [*EPOCH_FORMATS, EXCEL])]
+    if "%z" in pattern:
         # Python's %z takes a Z, and DuckDB's does not.
         values = pc.replace_substring_regex(values, "Z$", "+00:00")
     try:
@@ -140,8 +136,6 @@ def _by_pattern(values: pa.Array, format: str) -> Times:
         micros = engine.evaluate(expression, {"v": values}, len(values))
     except duckdb.Error as error:
         raise ConfigError(f"timestamp_format: {engine.first_line(error)}") from None
-    zoned = codes & set("zZ") or re.search("[^%](Z|UTC|GMT)$", pattern)
-    kind = ZONED if zoned else NAIVE if codes & set("HITXc") else DATE
     return Times(_integers(micros), mask(pc.is_valid(micros)) * np.int8(kind))
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import random
+import re
 import zipfile
 from collections import Counter
 from datetime import datetime
@@ -192,11 +193,33 @@ def test_a_partition_folder_gives_a_column(tmp_path):
     ("encoding", "city"),
     [("cp1251", "Москва"), ("cp932", "東京表"), ("gbk", "北京"), ("cp1250", "Wrocław")],
 )
-def test_another_code_page_is_asked_for_by_name(tmp_path, encoding, city):
+def test_another_code_page_is_asked_for_by_name(tmp_path, caplog, encoding, city):
     path = write(tmp_path / "a.csv", f"ts,city\n2024-03-01,{city}\n".encode(encoding))
-    with pytest.raises(ConfigError, match=r"a\.csv is not UTF-8.*Set encoding"):
-        read(path, dimensions=["city"])
     assert read(path, dimensions=["city"], encoding=encoding).points == {("03-01 00:00", city): 1}
+    assert not caplog.messages
+    read(path, dimensions=["city"])
+    (warning,) = caplog.messages
+    assert re.search(r"a\.csv is not UTF-8, so it is read as Windows-1252.*Set encoding", warning)
+    assert city.encode(encoding).decode("cp1252").replace("\\", "") in warning
+
+
+def test_bytes_that_windows_1252_lacks_are_refused(tmp_path):
+    path = write(tmp_path / "a.csv", "ts,city\n2024-03-01,東京、大阪\n".encode("cp932"))
+    with pytest.raises(ConfigError, match=r"a\.csv is not UTF-8, nor Windows-1252. Set encoding"):
+        read(path, dimensions=["city"])
+
+
+def test_each_line_of_a_joined_file_keeps_its_own_encoding(tmp_path):
+    # In Windows-1252, the last two characters of „Fuß“ are one valid character of UTF-8.
+    lines = ["ts,k\n2024-03-01,„Fuß“\n".encode("cp1252"), "2024-03-01,„Fuß“\n".encode()]
+    path = write(tmp_path / "a.csv", b"".join(lines))
+    assert read(path, dimensions=["k"]).points == {("03-01 00:00", "„Fuß“"): 2}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf16_may_start_with_any_character(tmp_path, encoding):
+    path = write(tmp_path / "a.csv", "都市,ts\n東京,2024-03-01\n".encode(encoding))
+    assert read(path, dimensions=["都市"]).points == {("03-01 00:00", "東京"): 1}
 
 
 @pytest.mark.parametrize(

@@ -86,10 +86,8 @@ def test_a_live_poll_pages_through_open_prefixes_only(s3, request, page, older):
         params["MaxKeys"] = page
         listed.append(params["Prefix"])
 
-    events, event = (
-        objects._store(s3.url).client.meta.events,
-        "provide-client-params.s3.ListObjectsV2",
-    )
+    with objects._remote(s3.url) as (cloud, _, _):
+        events, event = cloud.client.meta.events, "provide-client-params.s3.ListObjectsV2"
     events.register(event, on_listing)
     request.addfinalizer(lambda: events.unregister(event, on_listing))
     with source(f"{s3.url}/dt=%Y-%m-%d/*.csv", State(), interval="1d") as opened:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from tidegate.client.listings import When
 from tidegate.client.project import Project
 from tidegate.client.views import periods, series, strip
 from tidegate.client.views.charts import Chart, charts
@@ -12,6 +11,7 @@ from tidegate.client.views.series import Anomaly, Series
 from tidegate.errors import ConfigError, suggest
 from tidegate.frames import NO_DIMENSIONS
 from tidegate.steps import scoring
+from tidegate.steps.late.ranges import When
 from tidegate.store import ledger, notices, points
 from tidegate.store.notices import Notice
 

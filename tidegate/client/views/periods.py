@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from tidegate.client.listings import When, snap_range
+from tidegate.client.listings import snap_range
 from tidegate.errors import ConfigError, suggest
 from tidegate.rules.durations import parse_duration
+from tidegate.steps.late.ranges import When
 from tidegate.store import Store, StreamRecord, blocks, ledger
 
 ALL = "all"

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tidegate.errors import ConfigError
 from tidegate.frames import DIMENSIONS, ROWS
+from tidegate.rules.labels import series_label
 from tidegate.store import Store, StreamRecord, blocks, points
 
 
@@ -50,15 +51,9 @@ class Anomaly:
 def label_of(key: str) -> str:
     """Spell dimension values for people, keeping NULL, the empty text and `null` apart."""
     try:
-        values = json.loads(key).items()
+        return series_label(json.loads(key))
     except (ValueError, AttributeError, RecursionError):
         raise ConfigError("A series is named by a JSON object of its dimension values.") from None
-
-    def spelt(value: object) -> str:
-        plain = isinstance(value, str) and value == value.strip() and value not in ("", "null")
-        return str(value) if plain else json.dumps(value, ensure_ascii=False)
-
-    return ", ".join(f"{name}={spelt(value)}" for name, value in values)
 
 
 def ranked(store: Store, record: StreamRecord, lo: int, hi: int, anomalies: pa.Table) -> pa.Table:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from math import ceil
 
-from tidegate.client.listings import _reason as reason_of
+from tidegate.client.listings import reason_of
 from tidegate.rules import spans
 from tidegate.rules.grid import Grid
 from tidegate.rules.settle import Entry, State

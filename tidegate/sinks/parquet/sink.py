@@ -66,9 +66,7 @@ class _Files:
         self.folder, self.outbox = folder, outbox
         self.prefix = f"{folder}/{file_prefix(outbox.stream.name)}."
         ours = re.compile(r"(\d{8}T\d{6}Z)\.parquet")
-        entries = (
-            e for e in objects.list_folder(self.prefix) if isinstance(e, objects.FileVersion)
-        )
+        entries = (e for e in objects.scan(self.prefix) if isinstance(e, objects.FileVersion))
         found = (ours.fullmatch(entry.location.removeprefix(self.prefix)) for entry in entries)
         self.starts = sorted(int(parse_instant(match[1])) for match in found if match)
 

@@ -10,6 +10,7 @@ from typing import Any
 from tidegate.clock import iso
 from tidegate.config.stream import StreamConfig
 from tidegate.rules.durations import format_duration
+from tidegate.rules.labels import series_label
 from tidegate.rules.settle import Entry
 
 Alert = dict[str, Any]
@@ -41,7 +42,7 @@ def overdue(stream: StreamConfig, entry: Entry, now: float) -> Alert:
 def anomaly(stream: StreamConfig, point: Mapping[str, Any]) -> Alert:
     start, end = point["start"].timestamp(), point["end"].timestamp()
     dimensions = json.loads(point["dimensions"])
-    series = ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in dimensions.items())
+    series = series_label(dimensions, quoted=True)
     low = point["lower"] is not None and point["value"] < point["lower"]
     side, bound = ("below", point["lower"]) if low else ("above", point["upper"])
     expected = "" if point["expected"] is None else f" (expected {_number(point['expected'])})"

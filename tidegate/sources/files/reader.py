@@ -18,7 +18,7 @@ from tidegate.sources.files.listing.finder import Coverage, Finder
 from tidegate.sources.files.listing.pattern import File
 from tidegate.sources.files.scanning.edge_cache import EdgeCache
 from tidegate.sources.files.scanning.projection import Projection
-from tidegate.sources.files.scanning.provenance import ScannedFile
+from tidegate.sources.files.scanning.provenance import InputFile
 from tidegate.sources.files.scanning.scan import Scan
 from tidegate.values import engine
 from tidegate.values.spelling import Spellings
@@ -29,12 +29,8 @@ MOST_FILES_STUDIED = 200
 
 class FileReader:
     def __init__(self, projection: Projection, finder: Finder, index: FileIndex) -> None:
-        self._projection, self._stream, self._finder, self._index = (
-            projection,
-            projection.stream,
-            finder,
-            index,
-        )
+        self._projection, self._stream = projection, projection.stream
+        self._finder, self._index = finder, index
         self.footers, self.downloader = Footers(projection), Downloader()
 
     def answer(
@@ -49,17 +45,17 @@ class FileReader:
         spans = Coverage(buckets)
         files = self._finder.find(spans, look_back=history or not self._index.lasting)
         live = self._index.lasting and not history
-        scanned_files = [
-            ScannedFile(
+        inputs = [
+            InputFile(
                 file, self._finder.is_neighbour(file, spans), live and not self._index.extent(file)
             )
             for file in files
         ]
-        answer = self._directly(scanned_files, buckets, now, goal) or self._scanned(
-            scanned_files, buckets, now, goal, cache
+        answer = self._directly(inputs, buckets, now, goal) or self._by_scan(
+            inputs, buckets, now, goal, cache
         )
-        self._accept(answer, scanned_files)
-        reaches = [(scanned.file, self._finder.reach(scanned.file)) for scanned in scanned_files]
+        self._accept(answer, inputs)
+        reaches = [(each.file, self._finder.reach(each.file)) for each in inputs]
         answer.versions = self._index.digests(reaches, buckets, now)
         return answer
 
@@ -68,15 +64,15 @@ class FileReader:
         if direct := self.footers.direct(files):
             self._index.learn(pair for pair in direct.extents if not direct.footers[pair[0]].nulls)
             return
-        scanned_files: list[ScannedFile] = []
+        inputs: list[InputFile] = []
 
         def drain(scan: Scan) -> None:
-            scanned_files[:] = [ScannedFile(file, neighbour=True) for file in files]
-            for _ in scan.batches(scanned_files, self.downloader):
+            inputs[:] = [InputFile(file, neighbour=True) for file in files]
+            for _ in scan.batches(inputs, self.downloader):
                 pass
 
         self._settled(drain, [], files)
-        self._index.learn(self._extents(scanned_files))
+        self._index.learn(self._extents(inputs))
 
     def check(self, files: Sequence[File]) -> None:
         """Raise `ConfigError` unless these files, or else the others, fit the settings."""
@@ -94,24 +90,17 @@ class FileReader:
         self._keep(scan)
 
     def _directly(
-        self,
-        scanned_files: Sequence[ScannedFile],
-        buckets: Sequence[Bucket],
-        now: float,
-        goal: Goal,
+        self, inputs: Sequence[InputFile], buckets: Sequence[Bucket], now: float, goal: Goal
     ) -> Answer | None:
         stream = self._stream
-        if (stream.files == "latest" and len(scanned_files) > 1) or (
+        if (stream.files == "latest" and len(inputs) > 1) or (
             goal == "arrivals" and not stream.arrival_column
         ):
             return None
-        direct = self.footers.direct([scanned.file for scanned in scanned_files])
+        direct = self.footers.direct([each.file for each in inputs])
         if direct is None:
             return None
-        answer, needed = (
-            Answer(self._projection, goal, now),
-            _own(direct, scanned_files).within(buckets),
-        )
+        answer, needed = Answer(self._projection, goal, now), _own(direct, inputs).within(buckets)
         try:
             with engine.connect() as connection:
                 answer.add(connection, needed.builder(connection), buckets)
@@ -120,14 +109,14 @@ class FileReader:
             # A scan may cope where DuckDB does not, and otherwise names the file at fault.
             return None
         direct.verify()
-        for scanned in scanned_files:
-            footer = direct.footers[scanned.file]
-            scanned.extent, scanned.whole, scanned.flawed = footer.extent, True, footer.nulls
+        for each in inputs:
+            footer = direct.footers[each.file]
+            each.extent, each.whole, each.flawed = footer.extent, True, footer.nulls
         return answer
 
-    def _scanned(
+    def _by_scan(
         self,
-        scanned_files: list[ScannedFile],
+        inputs: list[InputFile],
         buckets: Sequence[Bucket],
         now: float,
         goal: Goal,
@@ -135,7 +124,7 @@ class FileReader:
     ) -> Answer:
         answer = Answer(self._projection, goal, now)
 
-        def add(scan: Scan, some: Sequence[ScannedFile], among: Sequence[Bucket]) -> None:
+        def add(scan: Scan, some: Sequence[InputFile], among: Sequence[Bucket]) -> None:
             scan.retarget(among)
             answer.add_scanned(scan.batches(some, self.downloader, cache=cache), among, scan.places)
             answer.rows += scan.rows
@@ -145,26 +134,23 @@ class FileReader:
         def run(scan: Scan) -> None:
             nonlocal answer
             answer = Answer(self._projection, goal, now)
-            scanned_files[:] = [
-                ScannedFile(scanned.file, scanned.neighbour, scanned.late)
-                for scanned in scanned_files
-            ]
+            inputs[:] = [InputFile(each.file, each.neighbour, each.late) for each in inputs]
             if self._stream.files == "all":
-                add(scan, scanned_files, buckets)
+                add(scan, inputs, buckets)
             elif self._stream.timestamp:
                 left = {bucket.snap: bucket for bucket in buckets}
-                for scanned in sorted(scanned_files, key=_recency, reverse=True):
-                    first, last, _ = self._finder.reach(scanned.file)
+                for each in sorted(inputs, key=_recency, reverse=True):
+                    first, last, _ = self._finder.reach(each.file)
                     if among := [b for b in left.values() if b.start <= last and b.end > first]:
-                        add(scan, [scanned], among)
+                        add(scan, [each], among)
                         for bucket, touched in zip(among, scan.touched, strict=True):
                             if touched:
                                 del left[bucket.snap]
             else:
-                for winners, theirs in _latest_by_period(scanned_files, buckets):
+                for winners, theirs in _latest_by_period(inputs, buckets):
                     add(scan, winners, theirs)
 
-        self._settled(run, buckets, [scanned.file for scanned in scanned_files])
+        self._settled(run, buckets, [each.file for each in inputs])
         return answer
 
     def _settled(
@@ -183,17 +169,13 @@ class FileReader:
                 self._keep(scan)
                 return
             settled = scan.spellings.verdicts()
-            remembered = remembered | {
-                key: answer
-                for key, answer in scan.spellings.lessons().items()
-                if key not in remembered
-            }
+            remembered = scan.spellings.lessons() | remembered
         raise SourceError("The files' spelling of dates or numbers changed while they were read.")
 
     def _study(self, scan: Scan, files: Sequence[File], unsettled: Callable[[], bool]) -> None:
         scan.retarget([])
-        scanned_files = [ScannedFile(file, neighbour=True) for file in files]
-        with closing(scan.batches(scanned_files, self.downloader, sampling=True)) as batches:
+        inputs = [InputFile(file, neighbour=True) for file in files]
+        with closing(scan.batches(inputs, self.downloader, sampling=True)) as batches:
             for _ in batches:
                 if not unsettled():
                     return
@@ -220,7 +202,7 @@ class FileReader:
         columns = sorted({*self._index.recall("columns", []), *scan.seen})
         self._index.keep(columns=columns, spellings=scan.spellings.lessons())
 
-    def _accept(self, answer: Answer, scanned_files: Sequence[ScannedFile]) -> None:
+    def _accept(self, answer: Answer, inputs: Sequence[InputFile]) -> None:
         rejects, most = answer.rejects, self._stream.max_rejected
         if rejects.count and rejects.count / answer.rows > most:
             file, line, reason = min(
@@ -233,18 +215,16 @@ class FileReader:
                 f"{most:g}. The first is in {file}{f', line {line}' if line else ''}: {reason}."
                 f"{advice or ' Mend the rows, or raise max_rejected.'}"
             )
-        self._index.learn(self._extents(scanned_files))
+        self._index.learn(self._extents(inputs))
 
-    def _extents(self, scanned_files: Sequence[ScannedFile]) -> Iterable[tuple[File, Extent]]:
+    def _extents(self, inputs: Sequence[InputFile]) -> Iterable[tuple[File, Extent]]:
         if not (self._stream.timestamp or self._stream.arrival_column):
             return
-        for scanned in scanned_files:
+        for each in inputs:
             # Remembering these could keep their faults from ever being reported.
-            hides_faults = scanned.flawed and (
-                scanned.neighbour or scanned.extent.first > scanned.extent.last
-            )
-            if scanned.whole and not hides_faults:
-                yield scanned.file, scanned.extent
+            hides_faults = each.flawed and (each.neighbour or each.extent.first > each.extent.last)
+            if each.whole and not hides_faults:
+                yield each.file, each.extent
 
     def _advice(self, reason: str) -> str:
         if reason.endswith("is not a timestamp"):
@@ -254,28 +234,28 @@ class FileReader:
         return ""
 
 
-def _own(direct: Direct, scanned_files: Sequence[ScannedFile]) -> Direct:
+def _own(direct: Direct, inputs: Sequence[InputFile]) -> Direct:
     """Leave out the neighbours: the rows of files that DuckDB reads lie in their own periods."""
-    own = {v.file: direct.footers[v.file] for v in scanned_files if not v.neighbour}
+    own = {v.file: direct.footers[v.file] for v in inputs if not v.neighbour}
     return Direct(direct.projection, own) if own else direct
 
 
-def _recency(scanned: ScannedFile) -> tuple[int, float, str]:
-    file = scanned.file
+def _recency(each: InputFile) -> tuple[int, float, str]:
+    file = each.file
     return file.period.start if file.period else 0, file.entry.modified, file.location
 
 
 def _latest_by_period(
-    scanned_files: Sequence[ScannedFile], buckets: Sequence[Bucket]
-) -> Iterable[tuple[list[ScannedFile], Sequence[Bucket]]]:
+    inputs: Sequence[InputFile], buckets: Sequence[Bucket]
+) -> Iterable[tuple[list[InputFile], Sequence[Bucket]]]:
     """Choose each bucket's file. Buckets that overlap cannot share a query."""
-    ordered = sorted(scanned_files, key=_recency)
-    starts = [scanned.period.start for scanned in ordered]
+    ordered = sorted(inputs, key=_recency)
+    starts = [each.period.start for each in ordered]
     chosen = [
         (ordered[i], bucket)
         for bucket in buckets
         if (i := bisect_left(starts, bucket.end) - 1) >= 0 and starts[i] >= bucket.start
     ]
     if any(a.end > b.start for a, b in pairwise(buckets)):
-        return [([scanned], [bucket]) for scanned, bucket in chosen]
-    return [([scanned for scanned, _ in chosen], buckets)]
+        return [([each], [bucket]) for each, bucket in chosen]
+    return [([each for each, _ in chosen], buckets)]

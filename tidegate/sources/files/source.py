@@ -18,7 +18,6 @@ from tidegate.rules.policy import Bucket
 from tidegate.sources.base import Arrivals, Result, Source, SourceState
 from tidegate.sources.files.aggregation.answer import Answer
 from tidegate.sources.files.formats.pieces import Rejects
-from tidegate.sources.files.formats.text import check_encoding
 from tidegate.sources.files.listing.file_index import FileIndex
 from tidegate.sources.files.listing.finder import Coverage, Finder
 from tidegate.sources.files.listing.pattern import File
@@ -58,7 +57,11 @@ class FileSource(Source):
 
     @cached_property
     def _reader(self) -> FileReader:
-        check_encoding(self.stream.encoding)
+        try:
+            "".encode(self.stream.encoding or "utf-8")
+        except LookupError:
+            advice = "Use a name such as utf-8, cp1252 or shift_jis."
+            raise ConfigError(f"encoding: there is no {self.stream.encoding!r}. {advice}") from None
         if self.stream.where:
             column_uses(self.stream.where)
         return FileReader(self._projection, self._finder, self._index)

@@ -91,10 +91,8 @@ class BigQueryDialect(Dialect):
 class BigQueryConnection(WarehouseConnection, BigQueryAccess):
     type: Literal["bigquery"]
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "BigQuery":
-        return BigQuery(self, label, max_bytes)
 
-
+@BigQueryConnection.served_by
 class BigQuery(Warehouse[BigQueryConnection]):
     title = "BigQuery"
     dialect = BigQueryDialect()

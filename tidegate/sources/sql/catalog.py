@@ -68,4 +68,4 @@ def describe_table(
 def _opened(connection: ConnectionConfig) -> closing[Warehouse[Any]]:
     if not isinstance(connection, WarehouseConnection):
         raise ConfigError(f"A {connection.type} connection has no tables to look at.")
-    return closing(connection.open_warehouse("catalog", _MOST_BYTES))
+    return closing(connection.engine(connection, "catalog", _MOST_BYTES))

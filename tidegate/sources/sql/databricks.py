@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from tidegate.config.fields import Secret, Text
-from tidegate.errors import ConfigError, SourceError
+from tidegate.errors import ConfigError
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
 from tidegate.sources.sql.warehouse import Warehouse, WarehouseConnection, driver
 from tidegate.values.columns import Column, Kind
@@ -70,23 +70,14 @@ class DatabricksConnection(WarehouseConnection):
     catalog: Text | None = None
     schema_name: Text | None = Field(default=None, alias="schema")
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "Databricks":
-        return Databricks(self, label, max_bytes)
 
-
+@DatabricksConnection.served_by
 class Databricks(Warehouse[DatabricksConnection]):
     title = "Databricks"
     dialect = DatabricksDialect()
 
-    def estimate(self, table: str | None, sql: str) -> int | None:
-        if table is None:
-            return None
-        try:
-            size = self.first(f"DESCRIBE DETAIL {self.relation(table)}").get("sizeinbytes")
-        except SourceError:
-            # A view has no size.
-            return None
-        return None if size is None else int(size)
+    def _size(self, table: str) -> Any:
+        return self.first(f"DESCRIBE DETAIL {self.relation(table)}").get("sizeinbytes")
 
     def _connect(self) -> Any:
         config = self.config

@@ -70,10 +70,8 @@ class DuckDBConnection(WarehouseConnection):
     type: Literal["duckdb"]
     path: Location
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "DuckDB":
-        return DuckDB(self, label, max_bytes)
 
-
+@DuckDBConnection.served_by
 class DuckDB(Warehouse[DuckDBConnection]):
     title = "DuckDB"
     dialect = DUCKDB

@@ -1,11 +1,11 @@
 """DuckDB's dialect and types, for its own tables and for files."""
 
-import re
 from typing import Any
 
 from tidegate.sources.sql.dialect import ISO_SPELLINGS, MICROSECONDS, Dialect
 from tidegate.values.columns import Column, Kind
 from tidegate.values.sql_text import literal
+from tidegate.values.time_formats import spelt_out
 
 _KINDS: dict[str, Kind] = {
     "TIMESTAMP WITH TIME ZONE": "zoned",
@@ -23,7 +23,6 @@ _KINDS: dict[str, Kind] = {
     "BOOLEAN": "boolean",
     "VARCHAR": "text",
 }
-_SHORTHANDS = {"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%R": "%H:%M"}
 
 
 class DuckDBDialect(Dialect):
@@ -44,8 +43,7 @@ class DuckDBDialect(Dialect):
         if kind == "float":
             return f"nullif(nullif(TRY_CAST({text} AS DOUBLE), 'NaN'), 'Infinity')"
         if pattern:
-            pattern = re.sub("%.", lambda code: _SHORTHANDS.get(code[0], code[0]), pattern)
-            parsed = f"try_strptime({text}, {literal(pattern)})"
+            parsed = f"try_strptime({text}, {literal(spelt_out(pattern))})"
             return f"CAST({parsed} AS DATE)" if kind == "date" else parsed
         # A cast alone would drop an offset, or assume one, without a word.
         target = {"zoned": "TIMESTAMPTZ", "naive": "TIMESTAMP", "date": "DATE"}[kind]

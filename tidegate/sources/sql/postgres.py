@@ -110,10 +110,8 @@ class PostgresConnection(WarehouseConnection):
             raise ConfigError("Write it as postgresql://USER@HOST:PORT/DATABASE.")
         return url
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "Postgres":
-        return Postgres(self, label, max_bytes)
 
-
+@PostgresConnection.served_by
 class Postgres(Warehouse[PostgresConnection]):
     title = "PostgreSQL"
     dialect = PostgresDialect()

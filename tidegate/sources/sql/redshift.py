@@ -75,24 +75,16 @@ class RedshiftConnection(WarehouseConnection):
             raise ConfigError("Give a user and a password, or iam: true.")
         return self
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "Redshift":
-        return Redshift(self, label, max_bytes)
 
-
+@RedshiftConnection.served_by
 class Redshift(Warehouse[RedshiftConnection]):
     title = "Redshift"
     dialect = RedshiftDialect()
 
-    def estimate(self, table: str | None, sql: str) -> int | None:
-        if table is None:
-            return None
+    def _size(self, table: str) -> Any:
         *_, schema, name = None, *self.dialect.name_parts(table)
-        try:
-            [blocks] = self._attempt(lambda c: c.cursor().execute(_SIZE, (name, schema)).fetchone())
-        except SourceError:
-            # Only superusers may read svv_table_info, unless it was granted.
-            return None
-        return None if blocks is None else int(blocks) * _BLOCK
+        [blocks] = self._attempt(lambda c: c.cursor().execute(_SIZE, (name, schema)).fetchone())
+        return blocks and blocks * _BLOCK
 
     def _connect(self) -> Any:
         config = self.config

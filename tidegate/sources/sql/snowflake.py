@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tidegate.config.fields import Port, Secret, Text
-from tidegate.errors import ConfigError, SourceError
+from tidegate.errors import ConfigError
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
 from tidegate.sources.sql.warehouse import (
     CONNECT_TIMEOUT,
@@ -88,28 +88,20 @@ class SnowflakeConnection(WarehouseConnection):
             raise ConfigError("Give one of private_key, token and password.")
         return self
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "Snowflake":
-        return Snowflake(self, label, max_bytes)
 
-
+@SnowflakeConnection.served_by
 class Snowflake(Warehouse[SnowflakeConnection]):
     title = "Snowflake"
     dialect = SnowflakeDialect()
 
-    def estimate(self, table: str | None, sql: str) -> int | None:
-        if table is None:
-            return None
+    def _size(self, table: str) -> Any:
         *_, database, schema, name = None, None, *self.dialect.name_parts(table)
         catalog = f"{self.dialect.quote(database)}." if database else ""
-        try:
-            row = self.first(
-                f"SELECT bytes FROM {catalog}information_schema.tables "
-                f"WHERE table_name = {_literal(name)} "
-                f"AND table_schema = {_literal(schema) if schema else 'CURRENT_SCHEMA()'}"
-            )
-        except SourceError:
-            return None
-        return None if row.get("bytes") is None else int(row["bytes"])
+        return self.first(
+            f"SELECT bytes FROM {catalog}information_schema.tables "
+            f"WHERE table_name = {_literal(name)} "
+            f"AND table_schema = {_literal(schema) if schema else 'CURRENT_SCHEMA()'}"
+        ).get("bytes")
 
     def _connect(self) -> Any:
         connector, config = driver("snowflake.connector", "snowflake"), self.config

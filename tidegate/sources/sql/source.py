@@ -16,8 +16,9 @@ from tidegate.sources.sql.builder import Builder, Query
 from tidegate.sources.sql.timeline import Timeline
 from tidegate.sources.sql.times import TimeColumn, time_column
 from tidegate.sources.sql.warehouse import Warehouse
-from tidegate.values.columns import EPOCH_FORMATS, Column, find_column
+from tidegate.values.columns import Column, find_column
 from tidegate.values.sql_text import enclosed
+from tidegate.values.time_formats import EPOCH_FORMATS
 
 _MOST_REJECTS = 100
 _MISSING = re.compile("does not exist|not.found", re.IGNORECASE)

@@ -109,10 +109,5 @@ class Timeline:
         if not local.fold:
             return reading
         # The clock was set back: find the last second before that.
-        before, after = floor(local.replace(fold=0).timestamp()), instant
-        grid = Grid(DAY, self.zone)
-        offset = grid.offset(before)
-        while after - before > 1:
-            middle = (before + after) // 2
-            before, after = (middle, after) if grid.offset(middle) == offset else (before, middle)
-        return before + offset
+        before, grid = floor(local.replace(fold=0).timestamp()), Grid(DAY, self.zone)
+        return grid.clock_change(before, instant) - 1 + grid.offset(before)

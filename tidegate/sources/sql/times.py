@@ -10,7 +10,8 @@ from tidegate.errors import ConfigError, SourceError
 from tidegate.sources.sql.dialect import ISO_SPELLINGS
 from tidegate.sources.sql.timeline import Timeline, epoch_unit
 from tidegate.sources.sql.warehouse import Warehouse
-from tidegate.values.columns import EPOCH_FORMATS, NUMBERS, Column, Kind
+from tidegate.values.columns import NUMBERS, Column, Kind
+from tidegate.values.time_formats import EPOCH_FORMATS, kind_of_pattern
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+?\d+)?")
 _RUN_TOGETHER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d)?")
@@ -64,21 +65,14 @@ def time_column(
 
 
 def _kind_of(warehouse: Warehouse[Any], pattern: str) -> Kind:
-    codes = set(re.findall(r"%-?(.)", pattern))
-    if not codes & set("YyGFDcx"):
-        raise ConfigError(
-            f"timestamp_format: {pattern!r} is neither a strftime pattern with a year, such as "
-            f"%d/%m/%Y %H:%M, nor one of {', '.join(EPOCH_FORMATS)}."
-        )
+    kind = kind_of_pattern(pattern, EPOCH_FORMATS)
     try:
         warehouse.fetch("SELECT " + str(warehouse.dialect.parse_time("''", pattern, "naive")))
     except SourceError as error:
         if "format specifier" not in str(error):
             raise
         raise ConfigError(f"timestamp_format: {error}") from None
-    if codes & set("zZ") or re.search("[^%](Z|UTC|GMT)$", pattern):
-        return "zoned"
-    return "naive" if codes & set("HIRTXc") else "date"
+    return kind
 
 
 def _infer(name: str, values: list[str]) -> tuple[Kind, int | None]:

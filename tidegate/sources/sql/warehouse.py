@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
 import tenacity
 from pydantic import Field
@@ -32,24 +32,30 @@ _LONGEST_WAIT = 30
 
 _log = logging.getLogger(__name__)
 
+Engine = type["Warehouse[Any]"]
+E = TypeVar("E", bound=Engine)
+
 
 class WarehouseConnection(ConnectionConfig):
     """A connection that runs SQL."""
 
     has_catalog = True
+    engine: ClassVar[Engine]
 
     timeout: Annotated[Duration, Field(gt=0, le=48 * HOUR)] = 30 * MINUTE
     """How long one query may run."""
     retries: Annotated[int, Field(ge=0, le=20)] = 4
     """How many more times a query is tried after a passing fault."""
 
-    def open_warehouse(self, label: str, max_bytes: int | None) -> "Warehouse[Any]":
-        raise NotImplementedError
+    @classmethod
+    def served_by(cls, engine: E) -> E:
+        cls.engine = engine
+        return engine
 
     def open(self, stream: StreamConfig) -> Source:
         from tidegate.sources.sql.source import TableSource
 
-        return TableSource(stream, self.open_warehouse(stream.name, stream.max_bytes))
+        return TableSource(stream, self.engine(self, stream.name, stream.max_bytes))
 
 
 C = TypeVar("C", bound=WarehouseConnection)
@@ -85,9 +91,16 @@ class Warehouse(ABC, Generic[C]):
     def _is_passing(self, error: BaseException) -> bool:
         """Whether the same query may succeed in a moment. A time-out is not such a fault."""
 
-    @abstractmethod
     def estimate(self, table: str | None, sql: str) -> int | None:
         """Return about how many bytes `sql`, which reads `table`, scans."""
+        # A view has no size, and a catalog may be closed to this user.
+        with suppress(SourceError):
+            if table is not None and (size := self._size(table)) is not None:
+                return int(size)
+        return None
+
+    def _size(self, table: str) -> Any:
+        """Look up a table's bytes, for an engine that cannot estimate a query."""
 
     def has_nulls(self, relation: str, column: Column) -> bool:
         """Whether the column is known to hold NULLs, where that takes no scan to find out."""

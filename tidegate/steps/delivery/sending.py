@@ -45,11 +45,6 @@ class Delivery:
     """Points that the destination refused for good."""
 
 
-def deliver(site: Site, store: Store, record: StreamRecord, now: float) -> list[Delivery]:
-    """Bring every sink up to date for one stream."""
-    return deliver_all(site, store, [record], now)
-
-
 def deliver_all(
     site: Site, store: Store, records: Iterable[StreamRecord], now: float
 ) -> list[Delivery]:

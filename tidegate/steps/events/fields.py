@@ -1,7 +1,6 @@
 """Gives the fields of some events their types, as tables and files would."""
 
 import json
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from datetime import UTC, date, datetime
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidegate.config.stream import StreamConfig
+from tidegate.values.arrays import composed, texts
 from tidegate.values.columns import fold
 from tidegate.values.numbers import Numbers, decimal_choice, parse_numbers
 from tidegate.values.spelling import Spellings
@@ -64,16 +64,11 @@ class Values:
         values = self._column(name)
         if not isinstance(values, list):
             if pa.types.is_string(values.type) or pa.types.is_integer(values.type):
-                return _composed(values.cast(pa.string()))
+                return composed(values.cast(pa.string()))
             values = values.to_pylist()
         if not set(map(type, values)) <= {str, _NOTHING}:
             values = [v if v is None or type(v) is str else _spelled(v) for v in values]
-        try:
-            return _composed(pa.array(values, pa.string()))
-        except UnicodeError:
-            # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
-            mended = [v and v.encode(errors="replace").decode() for v in values]
-            return _composed(pa.array(mended, pa.string()))
+        return composed(texts(values))
 
     def numbers(self, name: str) -> Numbers:
         values = self._column(name)
@@ -159,12 +154,3 @@ def _spelled(value: Any) -> str:
             value, ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=str
         )
     return str(value)
-
-
-def _composed(values: pa.Array) -> pa.Array:
-    """Join letters and their accents, so that equal text is equal."""
-    if pc.all(pc.string_is_ascii(values), min_count=0).as_py():
-        return values
-    found = values.dictionary_encode()
-    texts = [unicodedata.normalize("NFC", text) for text in found.dictionary.to_pylist()]
-    return pa.array(texts, pa.string()).take(found.indices)

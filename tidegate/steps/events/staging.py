@@ -82,8 +82,8 @@ def _judged(
             reason += ", with those that a drained job left"
         if done.overflow:
             reason += f"; {done.overflow:,} beyond max_series were left out"
-        if done.unmeasured:
-            reason += f"; {', '.join(done.unmeasured)} came too late to measure them all"
+        for name in done.unmeasured:
+            reason += f"; {name} has no point, since it was added after some of the events came"
         held = replace(entry, state=State.HELD, rows=done.rows, nonfinite=done.nonfinite)
         return replace(held, reason=reason)
     if reading.state is State.WAITING:

@@ -119,8 +119,8 @@ def advise(
     now: float,
     *,
     target: float = 0.99,
-    since: When | None = None,
-    until: When | None = None,
+    since: When = None,
+    until: When = None,
 ) -> Advice:
     """Find the smallest delay that takes in the `target` share of rows. It writes nothing."""
     if not 0 < target <= 1:

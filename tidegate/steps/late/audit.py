@@ -20,15 +20,7 @@ from tidegate.sources.base import Result, Source
 from tidegate.steps.delivery.sending import Delivery
 from tidegate.steps.late import differences, ranges
 from tidegate.steps.sourcing import annotated, record_rejects, source_of
-from tidegate.store import (
-    Store,
-    StreamRecord,
-    arrival_samples,
-    blocks,
-    ledger,
-    revising,
-    streams,
-)
+from tidegate.store import Store, StreamRecord, arrival_samples, blocks, ledger, revising, streams
 
 DEFAULT_REACH = 28 * DAY
 SCHEMA = pa.schema(
@@ -92,7 +84,7 @@ def audit(
     record: StreamRecord,
     now: float,
     *,
-    since: ranges.When | None = None,
+    since: ranges.When = None,
     repair: bool = False,
 ) -> Audit:
     """Audit the buckets that end after `since`: by default, those of the last 28 days."""

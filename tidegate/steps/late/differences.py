@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tidegate import frames
 from tidegate.frames import DIMENSIONS
+from tidegate.rules.labels import series_label
 
 _MOST_NAMED = 3
 
@@ -50,8 +51,8 @@ def _laid_out(frame: pa.Table, series: pa.Array, metrics: Sequence[str]) -> NDAr
 
 
 def _name(metric: str, dimensions: str) -> str:
-    pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in json.loads(dimensions).items())
-    return f"{metric} [{', '.join(pairs)}]" if dimensions != frames.NO_DIMENSIONS else metric
+    label = series_label(json.loads(dimensions), quoted=True)
+    return f"{metric} [{label}]" if label else metric
 
 
 def _number(value: float) -> str:

@@ -61,8 +61,8 @@ def gather(
     store: Store,
     stream: StreamConfig,
     now: float,
-    since: ranges.When | None = None,
-    until: ranges.When | None = None,
+    since: ranges.When = None,
+    until: ranges.When = None,
     *,
     beyond: int = 0,
 ) -> Evidence:
@@ -108,8 +108,8 @@ def _span(
     stream: StreamConfig,
     record: StreamRecord | None,
     now: float,
-    since: ranges.When | None,
-    until: ranges.When | None,
+    since: ranges.When,
+    until: ranges.When,
 ) -> Span:
     policy, grid = stream.policy, stream.policy.grid
     hi = grid.after(now)

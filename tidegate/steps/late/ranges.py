@@ -9,7 +9,7 @@ from tidegate.errors import ConfigError, SourceError
 from tidegate.rules.policy import Bucket
 from tidegate.sources.base import Source
 
-When = str | date | datetime
+When = str | date | datetime | None
 """A date or a time, local to the stream unless it has an offset."""
 
 

@@ -116,8 +116,8 @@ def replay(
     now: float,
     changes: Mapping[str, object] | None = None,
     *,
-    since: When | None = None,
-    until: When | None = None,
+    since: When = None,
+    until: When = None,
     every: str | None = None,
 ) -> Replay:
     """Replay the stream's settings, and the same with `changes`, writing nothing.

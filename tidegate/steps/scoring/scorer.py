@@ -13,17 +13,7 @@ from tidegate.rules.spans import Span
 from tidegate.steps.scoring.backlog import CURSOR, Backlog, is_finished, overlap, settings_of
 from tidegate.steps.scoring.judging import Judged, judge
 from tidegate.steps.scoring.panel import load_panel
-from tidegate.store import (
-    Store,
-    StreamRecord,
-    blocks,
-    jobs,
-    leases,
-    ledger,
-    log,
-    points,
-    streams,
-)
+from tidegate.store import Store, StreamRecord, blocks, jobs, leases, ledger, log, points, streams
 from tidegate.store.leases import Lease
 
 

@@ -18,7 +18,7 @@ from tidegate.objects import Changed, FileVersion
 from tidegate.rules.durations import DAY
 from tidegate.rules.grid import Grid
 from tidegate.rules.policy import Bucket
-from tidegate.sources.files.formats.base import format_of
+from tidegate.sources.files.formats.base import format_by_name
 from tidegate.sources.files.formats.pieces import MOST_REJECTS, Rejects
 from tidegate.sources.files.listing.file_index import NEVER, Extent
 from tidegate.sources.files.listing.pattern import File
@@ -27,8 +27,9 @@ from tidegate.sources.files.scanning.typed import kind_of
 from tidegate.sources.sql.builder import Builder
 from tidegate.sources.sql.embedded import DUCKDB, duckdb_columns
 from tidegate.sources.sql.timeline import Timeline, epoch_unit
-from tidegate.values.columns import EPOCH_FORMATS, TIMES, Column, find_column
+from tidegate.values.columns import TIMES, Column, find_column
 from tidegate.values.sql_text import enclosed, literal
+from tidegate.values.time_formats import EPOCH_FORMATS
 from tidegate.values.where import column_uses
 
 _MOST_FOOTERS = 20_000
@@ -147,7 +148,7 @@ class Footers:
         stream = self._stream
         if not (files and stream.timestamp) or objects.is_remote(files[0].location):
             return None
-        if not all((kind := format_of(stream, f.location)) and kind.in_duckdb for f in files):
+        if any((stream.format or format_by_name(f.location)) != "parquet" for f in files):
             return None
         if len(self._footers) > max(_MOST_FOOTERS, 2 * len(files)):
             self._footers.clear()

@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import ClassVar
 
-from tidegate.config.fields import validate
-from tidegate.config.plugins import FORMATS, Plugin, file_format
+from tidegate.config.plugins import FORMATS, Plugin
 from tidegate.config.stream import StreamConfig
 from tidegate.sources.files.formats.pieces import Piece
 from tidegate.sources.files.formats.unpack import Opened, plain_name
@@ -19,8 +18,6 @@ class FileFormat(Plugin):
     extensions: ClassVar[tuple[str, ...]] = ()
     magic: ClassVar[tuple[bytes, ...]] = ()
     """What its files start with."""
-    in_duckdb: ClassVar[bool] = False
-    """Whether DuckDB may read its files by itself, as Parquet."""
 
     @classmethod
     def recognises(cls, start: bytes) -> bool:
@@ -43,18 +40,6 @@ def kinds() -> Iterator[tuple[str, type[FileFormat]]]:
 def format_by_name(location: str) -> str | None:
     _, dot, extension = plain_name(location).rpartition(".")
     return _by_extension(extension) if dot else None
-
-
-def format_of(stream: StreamConfig, location: str) -> FileFormat | None:
-    """Return a file's format, where the stream's `format` or the file's name tells it."""
-    if stream.format:
-        return file_format(stream)  # type: ignore[no-any-return]
-    return with_defaults(name) if (name := format_by_name(location)) else None
-
-
-@lru_cache
-def with_defaults(name: str) -> FileFormat:
-    return validate(FORMATS.of({"type": name}, "format"), {"type": name}, "format")  # type: ignore[no-any-return]
 
 
 @lru_cache

@@ -34,22 +34,13 @@ _HEADER_BYTES = 2**18
 
 
 class Csv(FileFormat):
-    extensions = ("csv", "psv")
+    extensions = ("csv", "psv", "tsv", "tab")
 
-    type: Literal["csv"]
-
-    def parser(self, stream: StreamConfig, wanted: Sequence[str] | None, _: object) -> Parser:
-        return _Delimited(stream, wanted).pieces
-
-
-class Tsv(FileFormat):
-    extensions = ("tsv", "tab")
-
-    type: Literal["tsv"]
+    type: Literal["csv", "tsv"]
 
     def parser(self, stream: StreamConfig, wanted: Sequence[str] | None, _: object) -> Parser:
-        # A file that is only named so may well have commas.
-        return _Delimited(stream, wanted, "\t" if stream.format else None).pieces
+        # Only the setting means tabs: a file that is named .tsv may well have commas.
+        return _Delimited(stream, wanted, "	" if self.type == "tsv" else None).pieces
 
 
 class _Delimited:

@@ -6,15 +6,11 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from tidegate.config.plugins import file_format
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import SourceError
-from tidegate.sources.files.formats.base import (
-    FileFormat,
-    Parser,
-    format_of,
-    kinds,
-    with_defaults,
-)
+from tidegate.sources.files.formats.base import FileFormat, Parser, format_by_name, kinds
+from tidegate.sources.files.formats.parquet import Parquet
 from tidegate.sources.files.formats.pieces import Piece, find_columns
 from tidegate.sources.files.formats.tables import TableFormat
 from tidegate.sources.files.formats.unpack import Opened
@@ -50,10 +46,9 @@ class Decoder:
     def _format(self, opened: Opened) -> FileFormat:
         """Go by the setting, the name and the contents, in turn. Parquet's magic outranks all."""
         start, location = opened.start, opened.location
-        if (kind := with_defaults("parquet")).recognises(start):
-            return kind
-        known = (with_defaults(name) for name, kind in kinds() if kind.recognises(start))
-        kind = format_of(self._stream, location) or next(known, with_defaults("csv"))
+        known = (name for name, kind in kinds() if kind.recognises(start))
+        setting = "parquet" if Parquet.recognises(start) else self._stream.format
+        kind: FileFormat = file_format(setting or format_by_name(location) or next(known, "csv"))
         other = next((what for magic, what in _OTHERS.items() if start.startswith(magic)), "")
         if other and not isinstance(kind, TableFormat):
             raise SourceError(f"{location} is {other}, not CSV, TSV, JSON or Parquet.")

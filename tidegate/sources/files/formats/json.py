@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from tidegate.sources.files.formats.base import FileFormat, Parser
 from tidegate.sources.files.formats.pieces import Piece, Rejects, find_columns
 from tidegate.sources.files.formats.text import MAX_LINE_BYTES, Block, as_utf8, blocks, too_long
 from tidegate.sources.files.formats.unpack import CutOff, Opened
+from tidegate.values.arrays import texts
 from tidegate.values.digits import has_long
 
 _PIECE_ROWS = 20_000
@@ -34,7 +35,7 @@ Located = tuple[int, Any]
 
 
 class Json(FileFormat):
-    extensions = ("json",)
+    extensions: ClassVar[tuple[str, ...]] = ("json",)
 
     type: Literal["json"]
 
@@ -47,18 +48,13 @@ class Json(FileFormat):
     def parser(
         self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str]
     ) -> Parser:
-        return _Records(stream, wanted, numbers, by_line=False).pieces
+        return _Records(stream, wanted, numbers, by_line=self.type != "json").pieces
 
 
-class JsonLines(FileFormat):
+class JsonLines(Json):
     extensions = ("jsonl", "ndjson")
 
-    type: Literal["jsonl"]
-
-    def parser(
-        self, stream: StreamConfig, wanted: Sequence[str] | None, numbers: Collection[str]
-    ) -> Parser:
-        return _Records(stream, wanted, numbers, by_line=True).pieces
+    type: Literal["jsonl"]  # type: ignore[assignment]
 
 
 class _Records:
@@ -248,7 +244,7 @@ class _Records:
                         columns[name] = np.full(len(lines), None, object)
                     columns[name][places] = [v if type(v) is str else _text(v) for v in values]
         names = list(dict.fromkeys(chain.from_iterable(shapes)))
-        arrays = {name: _array(values) for name, values in columns.items()}
+        arrays = {name: pa.chunked_array([texts(values)]) for name, values in columns.items()}
         return Piece(arrays, np.array(lines, np.int64), names, "json", rejects)
 
     def _paths_in(self, keys: tuple[str, ...], location: str) -> dict[str, tuple[str, ...]]:
@@ -274,12 +270,3 @@ def _text(value: object) -> str | None:
     if value is None:
         return None
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
-
-
-def _array(values: Any) -> pa.ChunkedArray:
-    try:
-        return pa.chunked_array([pa.array(values, pa.string())])
-    except UnicodeError:
-        # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
-        mended = [value and value.encode(errors="replace").decode() for value in values]
-        return pa.chunked_array([mended], pa.string())

@@ -13,7 +13,7 @@ _PIECE_BYTES = 64 * 2**20
 
 
 class Parquet(TableFormat):
-    extensions, in_duckdb = ("parquet", "parq", "pq"), True
+    extensions = ("parquet", "parq", "pq")
     # With what follows the magic, since a CSV's first column may be called PAR1.
     magic = (b"PAR1\x15", b"PAR1\x00")
 

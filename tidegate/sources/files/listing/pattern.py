@@ -196,11 +196,6 @@ class _Range(NamedTuple):
 _MONTH_NAMES = (_Token("code", "%b"), _Token("code", "%B"))
 
 
-def escape(location: str) -> str:
-    """Return a pattern that names just this location."""
-    return re.sub(r"([*?[])", r"[\1]", location).replace("%", "%%")
-
-
 def _tokenize(path: str) -> list[_Token]:
     path = re.sub("%[%FT]", lambda found: _SHORTHANDS.get(found[0], found[0]), path)
     tokens = []
@@ -297,7 +292,7 @@ def _is_data(name: str) -> bool:
 
 def _near(folder: str, name: str) -> str:
     try:
-        found = list(islice(objects.list_folder(folder), 1000))
+        found = list(islice(objects.scan(folder), 1000))
     except OSError:
         return ""
     names = [(f if isinstance(f, str) else f.location)[len(folder) :].rstrip("/") for f in found]

@@ -18,7 +18,7 @@ from tidegate.values.times import SECOND
 
 
 @dataclass
-class ScannedFile:
+class InputFile:
     """A file in a scan, and what the scan found in it."""
 
     file: File
@@ -40,16 +40,16 @@ class ScannedFile:
 class Provenance:
     """Knows which file each row of a batch is from."""
 
-    def __init__(self, held: Sequence[tuple[ScannedFile, Piece]], batch: TypedColumns) -> None:
-        self.batch, self._scanned_files = batch, [scanned for scanned, _ in held]
+    def __init__(self, held: Sequence[tuple[InputFile, Piece]], batch: TypedColumns) -> None:
+        self.batch, self._scanned_files = batch, [each for each, _ in held]
         self._present = held[0][1].columns.keys()
         self._sizes = np.array([len(piece.lines) for _, piece in held])
         self._firsts = self._sizes.cumsum() - self._sizes
 
-    def each(self, value: Callable[[ScannedFile], int]) -> NDArray[np.int64]:
+    def each(self, value: Callable[[InputFile], int]) -> NDArray[np.int64]:
         return np.repeat(np.array(list(map(value, self._scanned_files)), np.int64), self._sizes)
 
-    def scanned(self, row: int) -> ScannedFile:
+    def scanned(self, row: int) -> InputFile:
         return self._scanned_files[int(self._firsts.searchsorted(row, "right")) - 1]
 
     def position(self, row: int) -> str:
@@ -69,10 +69,10 @@ class Provenance:
         return about
 
     def flag(self, rows: Mask) -> None:
-        for scanned, hit in zip(
+        for each, hit in zip(
             self._scanned_files, np.logical_or.reduceat(rows, self._firsts), strict=True
         ):
-            scanned.flawed |= bool(hit)
+            each.flawed |= bool(hit)
 
     def report(self, rejects: Rejects, rows: Mask, reason: Callable[[int], str]) -> None:
         chosen = np.flatnonzero(rows)
@@ -93,5 +93,5 @@ class Provenance:
         if arrival is not None:
             micros = arrival.fill_null(-NEVER).to_numpy()
             arrivals = (-(-np.maximum.reduceat(micros, self._firsts) // SECOND)).tolist()
-        for scanned, *extent in zip(self._scanned_files, firsts, lasts, arrivals, strict=True):
-            scanned.extent = scanned.extent.joined(Extent(*extent))
+        for each, *extent in zip(self._scanned_files, firsts, lasts, arrivals, strict=True):
+            each.extent = each.extent.joined(Extent(*extent))

@@ -20,7 +20,7 @@ from tidegate.sources.files.formats.pieces import TYPED, Piece, Rejects
 from tidegate.sources.files.formats.unpack import Opened
 from tidegate.sources.files.scanning.edge_cache import EdgeCache
 from tidegate.sources.files.scanning.projection import Projection
-from tidegate.sources.files.scanning.provenance import Provenance, ScannedFile
+from tidegate.sources.files.scanning.provenance import InputFile, Provenance
 from tidegate.sources.files.scanning.typed import TypedColumns, shape
 from tidegate.values import digits, numbers
 from tidegate.values.arrays import Mask, mask
@@ -64,20 +64,20 @@ class Scan:
 
     def batches(
         self,
-        scanned_files: Sequence[ScannedFile],
+        inputs: Sequence[InputFile],
         downloader: Downloader,
         sampling: bool = False,
         cache: EdgeCache | None = None,
     ) -> Generator[pa.RecordBatch, None, None]:
         """Yield the good rows that lie in the buckets. Small files share a batch."""
-        held: list[tuple[ScannedFile, Piece]] = []
+        held: list[tuple[InputFile, Piece]] = []
         rows = size = 0
-        with closing(self._pieces(scanned_files, downloader, sampling, cache)) as pieces:
-            for scanned, piece in pieces:
+        with closing(self._pieces(inputs, downloader, sampling, cache)) as pieces:
+            for each, piece in pieces:
                 if held and shape(piece) != shape(held[0][1]):
                     yield self._convert(held)
                     held, rows, size = [], 0, 0
-                held.append((scanned, piece))
+                held.append((each, piece))
                 rows += len(piece.lines)
                 size += piece.size
                 if sampling or rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
@@ -96,46 +96,42 @@ class Scan:
 
     def _pieces(
         self,
-        scanned_files: Sequence[ScannedFile],
+        inputs: Sequence[InputFile],
         downloader: Downloader,
         sampling: bool,
         cache: EdgeCache | None,
-    ) -> Generator[tuple[ScannedFile, Piece], None, None]:
+    ) -> Generator[tuple[InputFile, Piece], None, None]:
         cached = cache.take() if cache else {}
-        unread = [
-            scanned.file.entry for scanned in scanned_files if scanned.file.entry not in cached
-        ]
+        unread = [each.file.entry for each in inputs if each.file.entry not in cached]
         with closing(downloader.paths(unread, sampling)) as paths:
-            for scanned in scanned_files:
+            for each in inputs:
                 # Outside the `try`: a download that fails is no fault of the file.
-                source = cached.get(scanned.file.entry) or next(paths)
+                source = cached.get(each.file.entry) or next(paths)
                 try:
                     if isinstance(source, Path):
-                        yield from self._read(scanned, source, cache if scanned.neighbour else None)
+                        yield from self._read(each, source, cache if each.neighbour else None)
                     else:
-                        yield from self._noted(scanned, iter(source))
-                    scanned.whole = True
+                        yield from self._noted(each, iter(source))
+                    each.whole = True
                 except (SourceError, ConfigError) as error:
                     # A neighbour may be half written. It fails in its own turn.
-                    if not scanned.neighbour:
+                    if not each.neighbour:
                         raise
                     self.failure = self.failure or error
 
     def _read(
-        self, scanned: ScannedFile, path: Path, cache: EdgeCache | None
-    ) -> Iterator[tuple[ScannedFile, Piece]]:
+        self, each: InputFile, path: Path, cache: EdgeCache | None
+    ) -> Iterator[tuple[InputFile, Piece]]:
         held: list[Piece] = []
-        with Opened(path, scanned.file.location) as opened:
+        with Opened(path, each.file.location) as opened:
             if not objects.is_remote(opened.location):
-                scanned.file = scanned.file._replace(entry=opened.entry)
+                each.file = each.file._replace(entry=opened.entry)
             pieces = self._decoder.pieces(opened)
-            yield from self._noted(scanned, cache.passing(pieces, held) if cache else pieces)
+            yield from self._noted(each, cache.passing(pieces, held) if cache else pieces)
         if cache:
-            cache.keep(scanned.file.entry, held)
+            cache.keep(each.file.entry, held)
 
-    def _noted(
-        self, scanned: ScannedFile, pieces: Iterator[Piece]
-    ) -> Iterator[tuple[ScannedFile, Piece]]:
+    def _noted(self, each: InputFile, pieces: Iterator[Piece]) -> Iterator[tuple[InputFile, Piece]]:
         broken = whole = 0
         for piece in pieces:
             broken, whole = broken + piece.rejects.count, whole + len(piece.lines)
@@ -149,14 +145,14 @@ class Scan:
             if len(self.names) < 1000:
                 self.names.update(dict.fromkeys(piece.names))
             if piece.rejects.count:
-                scanned.flawed = True
-                if not scanned.neighbour:
+                each.flawed = True
+                if not each.neighbour:
                     self.rows += piece.rejects.count
                     self.rejects.extend(piece.rejects)
             if len(piece.lines):
-                yield scanned, piece
+                yield each, piece
 
-    def _convert(self, held: Sequence[tuple[ScannedFile, Piece]]) -> pa.RecordBatch:
+    def _convert(self, held: Sequence[tuple[InputFile, Piece]]) -> pa.RecordBatch:
         stream, projection = self._stream, self._projection
         rows = Provenance(
             held, TypedColumns([p for _, p in held], self._wanted, stream, self.spellings)
@@ -172,7 +168,7 @@ class Scan:
             micros, placed = rows.each(lambda v: v.period.start) * SECOND, everyone
         seconds = micros // SECOND
         inside = placed & self._inside(seconds)
-        own = ~rows.each(lambda scanned: scanned.neighbour).astype(bool)
+        own = ~rows.each(lambda each: each.neighbour).astype(bool)
         self.rows += int((own | inside).sum())
 
         faults: list[tuple[str, str, Mask]] = []
@@ -226,7 +222,7 @@ class Scan:
     ) -> pa.Array:
         name = self._stream.arrival_column
         if name is None:
-            return pa.array(rows.each(lambda scanned: ceil(scanned.file.entry.modified * SECOND)))
+            return pa.array(rows.each(lambda each: ceil(each.file.entry.modified * SECOND)))
         times, values = rows.batch.times(name), rows.batch.columns[name]
         known = times.kinds != UNREADABLE
         given = pc.not_equal(values, "") if pa.types.is_string(values.type) else pc.is_valid(values)

@@ -1,6 +1,5 @@
 """Gives the columns of some pieces their types."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 from tidegate.config.stream import StreamConfig
 from tidegate.sources.files.formats.pieces import TYPED, Piece
 from tidegate.values import engine
-from tidegate.values.arrays import mask
+from tidegate.values.arrays import composed, mask
 from tidegate.values.columns import Kind
 from tidegate.values.dimensions import as_text
 from tidegate.values.numbers import Numbers, decimal_choice, parse_numbers
@@ -64,7 +63,7 @@ class TypedColumns:
         """Return a column as DuckDB would cast it to text."""
         values = self.columns[name]
         if pa.types.is_string(values.type):
-            return values if self.dialect == TYPED else _composed(values)
+            return values if self.dialect == TYPED else composed(values)
         if pa.types.is_integer(values.type) or pa.types.is_null(values.type):
             return values.cast(pa.string())
         return engine.evaluate("CAST(v AS VARCHAR)", {"v": values}, len(values)).cast(pa.string())
@@ -88,13 +87,3 @@ def kind_of(type: pa.DataType) -> Kind:
         "text": pa.types.is_string(type) or pa.types.is_large_string(type),
     }
     return next((kind for kind, fits in kinds.items() if fits), "other")
-
-
-def _composed(values: pa.Array) -> pa.Array:
-    """Join letters and their accents, which macOS keeps apart, so that equal text is equal."""
-    letters = values.buffers()[2]
-    if not letters or np.frombuffer(letters, np.uint8).max() < 0xCC:
-        return values
-    found = values.dictionary_encode()
-    texts = [unicodedata.normalize("NFC", text) for text in found.dictionary.to_pylist()]
-    return pa.array(texts, pa.string()).take(found.indices)
