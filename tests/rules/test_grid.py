@@ -60,6 +60,12 @@ def test_snaps_agree_with_zoneinfo(zone, day):
     for interval in INTERVALS:
         grid, expected = Grid(interval, zone), snaps_by_the_minute(zone, interval, lo, hi)
         assert grid.snaps(lo, hi) == expected, interval
+        assert (grid.count(lo, hi), grid.snaps(lo, hi, 2)) == (len(expected), expected[:2])
+        for steps in (1, 2):
+            lengths = {b - a for a, b in zip(expected, expected[steps:], strict=False)}
+            assert max(lengths, default=0) <= grid.longest(steps)
+        if fixed := grid.fixed_steps():
+            assert expected == list(range(lo + (fixed[1] - lo) % fixed[0], hi, fixed[0]))
         for _ in range(60):
             i, j = rng.randrange(len(expected) - 1), rng.randrange(len(expected))
             inside = rng.choice([expected[i], rng.uniform(expected[i], expected[i + 1] - 0.001)])
