@@ -3,16 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-runners lint bench
 
 demo: .venv/base-installed
 	$(BIN)/tidegate demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow and not runner"
 
 test-all: .venv/dev-installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not runner"
+
+# One at a time: a Flink cluster is work enough for a small machine.
+test-runners: .venv/dev-installed
+	$(BIN)/pytest -m runner
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check . scripts/services

@@ -226,6 +226,17 @@ class BigQuery(Server):
 
 
 class S3(Server):
+    @property
+    def environment(self):
+        """What points every AWS client at it."""
+        return {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "stand-in-secret-key",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
     def command(self):
         return [sys.executable, "-m", "moto.server", "-H", HOST, "-p", self.port]
 

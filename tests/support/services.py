@@ -4,18 +4,25 @@ Each test gets a database, dataset or bucket of its own, so tests can run side b
 Clients are imported inside the fixtures: every test run loads this file.
 """
 
+import contextlib
 import os
 import uuid
 from dataclasses import dataclass
 from typing import Any
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support import servers
+from tests.support import runners, servers
 from tests.support.redshift_proxy import redshift_proxy
 
 _NEED_THE_SCRIPT = {"postgres_url", "own_postgres", "own_prometheus", "bigquery", "chromium"}
+_RUNNERS = {"prism", "_flink_cluster"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "runner: runs on Prism or Flink; see `make test-runners`")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,6 +30,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _NEED_THE_SCRIPT.intersection(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.service)
+        if _RUNNERS.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.runner)
 
 
 def _absent(name):
@@ -156,14 +165,7 @@ def s3(_s3_server, monkeypatch):
 
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    environment = {
-        "AWS_ENDPOINT_URL": _s3_server.url,
-        "AWS_ACCESS_KEY_ID": "testing",
-        "AWS_SECRET_ACCESS_KEY": "stand-in-secret-key",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in environment.items():
+    for name, value in _s3_server.environment.items():
         monkeypatch.setenv(name, value)
     client, name = boto3.Session().client("s3"), _fresh_name()
     client.create_bucket(Bucket=name)
@@ -192,3 +194,33 @@ def gcs(_gcs_server, monkeypatch):
 def chromium():
     """The path of the browser."""
     return servers.chromium_path() or _absent("chromium")
+
+
+@pytest.fixture(scope="module")
+def prism():
+    """A running Prism. Its `args` are the Beam options that send a job to it."""
+    if not runners.is_installed("prism"):
+        _absent("prism")
+    with runners.Prism() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def _flink_cluster(_s3_server):
+    if not runners.is_installed("flink"):
+        _absent("flink")
+    with runners.Flink(environment=_s3_server.environment) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def flink(_flink_cluster):
+    """A Flink cluster, whose workers reach the bucket of `s3`. It has `args`, like `prism`."""
+    for server in _flink_cluster.servers:
+        if server.process is None:
+            server.start()
+    yield _flink_cluster
+    for job_id, state in _flink_cluster.jobs().items():
+        if state not in ("FINISHED", "CANCELED", "FAILED"):
+            with contextlib.suppress(HTTPError):  # It has ended meanwhile.
+                _flink_cluster.cancel(job_id)
