@@ -1,10 +1,12 @@
 """Tidegate's transforms in a pipeline of your own, with no store and no configuration file.
 
     python examples/own_pipeline.py
+    python examples/own_pipeline.py --runner PrismRunner
 
 A TestStream stands in for Pub/Sub or Kafka, and plays a morning of orders.
 """
 
+import sys
 from datetime import datetime
 
 import apache_beam as beam
@@ -49,8 +51,9 @@ def show_rejected(rejected: Rejected) -> None:
 
 
 def main() -> None:
-    # This is the local runner for a TestStream. docs/transforms.md says why it is named.
-    with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions(["--streaming"])) as pipeline:
+    # Beam's own default, Prism, is a download. This runner comes with it.
+    flags = ["--runner=BundleBasedDirectRunner", "--streaming", *sys.argv[1:]]
+    with beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
         out = (
             pipeline
             | morning()

@@ -1,10 +1,10 @@
 """The steps that take events through a policy's windows.
 
-events → Batch ─ totals ──→ Window → Combine ─ panes ─┬→ Settle → readings, late
-               └ receipts ────────────────────────────┘
+events → Batch ─ totals ──→ Window → Combine ─ first panes ─┬→ Settle → readings, late
+               └ receipts ──────────────────────────────────┘
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,10 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.options.pipeline_options import StandardOptions
 from apache_beam.pvalue import TaggedOutput
+from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.typehints import normalize
-from apache_beam.utils.timestamp import Duration, Timestamp
+from apache_beam.utils.timestamp import Timestamp
 
 from tidegate.config.stream import StreamConfig
 from tidegate.metrics import partials
@@ -22,12 +23,12 @@ from tidegate.metrics.fill import gap_frame
 from tidegate.metrics.partials import Partials
 from tidegate.rules.durations import DAY
 from tidegate.rules.readings import Reading
-from tidegate.rules.settle import State
 from tidegate.steps.events.intake import Intake
 from tidegate.steps.events.records import Batch, EventStream, Late, Rejected
-from tidegate.steps.events.settling import END, reading_of
+from tidegate.steps.events.settling import END
 from tidegate.transforms import counters
 from tidegate.transforms.coders import TablesCoder
+from tidegate.transforms.panes import PanesSoFar, stamp_of
 from tidegate.transforms.settling import LATE, READINGS, SettleAllFn, SettleFn, WatchForDrainFn
 
 PANES, REJECTED = "panes", "rejected"
@@ -35,7 +36,6 @@ PANES, REJECTED = "panes", "rejected"
 _TOTALS, _RECEIPTS = "totals", "receipts"
 _BATCH_ROWS = 20_000
 _MOST_UNMERGED = 32
-_JUST_BEFORE = Duration(micros=1000)
 
 
 class BatchFn(beam.DoFn):
@@ -76,7 +76,7 @@ class BatchFn(beam.DoFn):
                 # Its own timestamp may be what is wrong with it.
                 yield TaggedOutput(REJECTED, GlobalWindows.windowed_value(found, Timestamp.of(now)))
                 continue
-            stamp = Timestamp.of(event_stream.stream.policy.due(found.snap)) - _JUST_BEFORE
+            stamp = stamp_of(found, event_stream)
             yield GlobalWindows.windowed_value((found.snap, replace(found, events=b"")), stamp)
             if self._streaming:
                 receipt = replace(found, totals=None)
@@ -173,9 +173,12 @@ class _AtTheEnd(beam.PTransform):
 
 
 def window_events(
-    events: beam.PCollection, event_stream: EventStream, windows: beam.WindowInto
+    events: beam.PCollection, event_stream: EventStream, windows: Callable[[Any], beam.WindowInto]
 ) -> dict[str, beam.PCollection]:
-    """Return the outputs of `WindowByPolicy`. For a store, readings keep their totals."""
+    """Return the outputs of `WindowByPolicy`. For a store, readings keep their totals.
+
+    `windows` gives the policy's windows in an accumulation mode.
+    """
     options = events.pipeline.options.view_as(StandardOptions)
     if not events.is_bounded:
         # Other runners see to this themselves. The bundle-based one would fire the wrong panes.
@@ -185,27 +188,21 @@ def window_events(
         events = events | "Leave own windows" >> _unwindowed()
     batch = beam.ParDo(BatchFn(event_stream, streaming=streaming))
     batches = events | "Batch" >> batch.with_outputs(_RECEIPTS, REJECTED, main=_TOTALS)
+    totals = _typed(batches[_TOTALS], tuple[int, Batch])
+    # A batch needs no watermark, and Prism would drop the rows that one had passed.
+    if streaming:
+        # On Prism, a window that accumulates holds the watermark back until it expires.
+        totals = totals | "Window" >> windows(AccumulationMode.DISCARDING)
     panes = (
-        _typed(batches[_TOTALS], tuple[int, Batch])
-        | "Window" >> windows
+        totals
         | "Combine" >> beam.CombinePerKey(MergeFn(event_stream.stream))
         | "Panes" >> beam.FlatMapTuple(_as_pane).with_output_types(Batch)
     )
-    arrivals = panes | "Leave windows" >> _unwindowed()
     if streaming:
-        receipts = _typed(batches[_RECEIPTS], Batch)
-        if event_stream.stored:
-            signals = receipts | "Start and drain" >> _StartAndDrain()
-        else:
-            signals = arrivals | "At the end" >> _AtTheEnd()
-        joined = [arrivals, receipts, signals]
-        keyed = joined | "Join" >> beam.Flatten() | "Key by stream" >> beam.Map(_by_stream)
-        settled = keyed | "Settle" >> beam.ParDo(SettleFn(event_stream)).with_outputs(
-            LATE, main=READINGS
-        )
+        settled = _settled(panes, _typed(batches[_RECEIPTS], Batch), event_stream)
     else:
         # Nothing bounded is late. Nor may timers be used: FnApiRunner fires them too soon.
-        every = arrivals | "Key by stream" >> beam.Map(_by_stream) | "Gather" >> beam.GroupByKey()
+        every = panes | "Key by stream" >> beam.Map(_by_stream) | "Gather" >> beam.GroupByKey()
         settled = every | "Settle" >> beam.ParDo(SettleAllFn(event_stream)).with_outputs(
             LATE, main=READINGS
         )
@@ -215,13 +212,22 @@ def window_events(
         return {READINGS: readings, LATE: late, REJECTED: rejected}
     finish = beam.ParDo(FinishFn(event_stream.stream)).with_outputs(REJECTED, main=READINGS)
     done = readings | "Finish" >> finish
+    so_far = PanesSoFar(event_stream, windows(AccumulationMode.ACCUMULATING), streaming=streaming)
     return {
         READINGS: _typed(done[READINGS], Reading),
-        PANES: panes
-        | "Finish panes" >> beam.Map(_finished, event_stream).with_output_types(Reading),
+        PANES: panes | "Panes so far" >> so_far,
         LATE: late,
         REJECTED: [rejected, _typed(done[REJECTED], Rejected)] | "Join rejected" >> beam.Flatten(),
     }
+
+
+def _settled(panes: beam.PCollection, receipts: beam.PCollection, event_stream: EventStream) -> Any:
+    arrivals = panes | "First panes" >> beam.FlatMap(_if_first) | "Leave windows" >> _unwindowed()
+    joined = [arrivals, receipts, receipts | "Start and drain" >> _StartAndDrain()]
+    if not event_stream.stored:
+        joined.append(arrivals | "At the end" >> _AtTheEnd())
+    keyed = joined | "Join" >> beam.Flatten() | "Key by stream" >> beam.Map(_by_stream)
+    return keyed | "Settle" >> beam.ParDo(SettleFn(event_stream)).with_outputs(LATE, main=READINGS)
 
 
 def _unwindowed() -> beam.WindowInto:
@@ -236,6 +242,11 @@ def _typed(elements: beam.PCollection, element_type: Any) -> beam.PCollection:
 
 def _as_pane(snap: Any, merged: Any) -> Any:
     return [Batch(snap, partials.rows(table), table) for table in merged]
+
+
+def _if_first(batch: Batch, pane: Any = beam.DoFn.PaneInfoParam) -> list[Batch]:
+    """Only the first pane collects a bucket, whichever of them a runner would deliver first."""
+    return [] if pane.index > 0 else [batch]
 
 
 def _after_the_end(_: Batch) -> tuple[int, int]:
@@ -258,12 +269,3 @@ def _counted(late: Late) -> Late:
     # Not in the settler: a local runner loses the counters of a timer's callback.
     counters.late_rows.inc(late.rows)
     return late
-
-
-def _finished(
-    batch: Batch, event_stream: EventStream, pane: Any = beam.DoFn.PaneInfoParam
-) -> Reading:
-    stream = event_stream.stream
-    done = Partials(stream.parsed_metrics, stream.max_series).finish(batch.totals, batch.snap)
-    reading = reading_of(event_stream, batch.snap, batch.snap, State.HELD, None)
-    return replace(reading, points=done.frame, rows=done.rows, attempt=max(0, pane.index) + 1)

@@ -80,12 +80,15 @@ class WindowByPolicy(beam.PTransform):
         if isinstance(self._policy, Policy):
             return self._polled(elements, self._policy)
         policy = self._policy.stream.policy
-        windows = beam.WindowInto(
-            window_fn(policy),
-            trigger=trigger.AfterWatermark(late=trigger.AfterCount(1)),
-            accumulation_mode=trigger.AccumulationMode.ACCUMULATING,
-            allowed_lateness=allowed_lateness(policy),
-        )
+
+        def windows(mode: Any) -> beam.WindowInto:
+            return beam.WindowInto(
+                window_fn(policy),
+                trigger=trigger.AfterWatermark(late=trigger.AfterCount(1)),
+                accumulation_mode=mode,
+                allowed_lateness=allowed_lateness(policy),
+            )
+
         return window_events(elements, self._policy, windows)
 
     def _polled(self, readings: beam.PCollection, policy: Policy) -> beam.PCollection:

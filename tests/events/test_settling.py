@@ -1,5 +1,6 @@
 """The settler's state, under orders of delivery that no local runner makes."""
 
+import pickle
 import random
 from collections import Counter
 
@@ -55,11 +56,15 @@ def test_it_agrees_with_the_model(first_seed):
         case = model.random_case(rng, ticks[-1])
         policy = event_stream(case.settings, "test").policy
         driver, totals = Driver(case.settings, policy.last_due(ticks[0])), Counter()
+        fired = set()
         for now, rows in model.arrivals(case, ticks):
             new = Counter(policy.grid.after(row.time) for row in rows)
             totals += new
             driver.take(*(Batch(snap, count) for snap, count in new.items()))
-            driver.take(*(pane(snap, totals[snap]) for snap in rng.sample([*new], len(new))))
+            # A window fires at its due time, or else for its first late batch.
+            firing = [snap for snap in totals if policy.due(snap) <= now and snap not in fired]
+            driver.take(*(pane(snap, totals[snap]) for snap in rng.sample(firing, len(firing))))
+            fired.update(firing)
             driver.watermark(now)
         ledger, _, late = model.expected(case, ticks)
         staged = {start: (s.replace("collected", "held"), n) for start, (s, n) in ledger.items()}
@@ -77,7 +82,8 @@ def test_every_row_is_collected_or_late_however_panes_and_receipts_cross(cursor)
             sent += sum(sizes)
             steps += [Batch(snap, size) for size in sizes]
             # The window may have expired before any of them, or all.
-            steps += [pane(snap, sum(sizes[: n + 1])) for n in range(rng.randint(0, len(sizes)))]
+            if held := rng.randint(0, len(sizes)):
+                steps.append(pane(snap, sum(sizes[:held])))
         steps += [None] * 8
         driver, watermark = Driver({"interval": "1m", **policy}, cursor), 0
         for step in rng.sample(steps, len(steps)):
@@ -88,6 +94,25 @@ def test_every_row_is_collected_or_late_however_panes_and_receipts_cross(cursor)
         assert closed == list(range(min(closed, default=0), 781 * bool(closed), 60)), seed
         state = BooksCoder().decode(driver.state)
         assert (state.open, state.collected, state.owed) == ({}, set(), {}), seed
+
+
+def test_a_receipt_that_overtakes_the_timers_is_late_with_its_events():
+    driver = Driver({"interval": "1m"})
+    driver.take(Batch(60, 2), pane(60, 2), Batch(60, 1, events=pickle.dumps([{"n": 3}])))
+    driver.watermark(60)
+    assert driver.ledger() == {0: ("held", 2)}
+    assert [(late.rows, late.events) for late in driver.late] == [(1, ({"n": 3},))]
+
+
+def test_the_end_of_the_input_makes_no_gaps_where_timers_come_strictly_in_order():
+    driver = Driver({"interval": "1m"})
+    driver.take(Batch(60, 1), pane(60, 1))
+    driver.watermark(60)
+    driver.do(lambda settler: setattr(settler.state, "draining", True))
+    driver.take(Batch(180, 2), pane(180, 2))
+    for at in (120, 180, 240, 6000, END):
+        driver.do(lambda settler, at=at: settler.reach(at) or settler.settle())
+    assert driver.ledger() == {0: ("held", 1), 60: ("gap", 0), 120: ("held", 2)}
 
 
 def test_events_are_not_kept_in_state_once_the_stream_is_under_way():

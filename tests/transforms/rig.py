@@ -1,4 +1,4 @@
-"""Runs transforms on the two local runners, and keeps their outputs in the order they came."""
+"""Runs transforms on the local runners or Prism, and keeps the outputs in the order they came."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -13,6 +13,7 @@ from apache_beam.testing.test_pipeline import TestPipeline
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import userstate
 from apache_beam.transforms.window import TimestampedValue
+from apache_beam.utils.timestamp import Duration, Timestamp
 
 from tidegate.clock import parse_instant, utc
 
@@ -35,6 +36,13 @@ def _keep(element, run, name, pane=beam.DoFn.PaneInfoParam):
     _seen[run].append((name, element, pane))
 
 
+def _unless_mark(element, run):
+    if not isinstance(element, Mark):
+        return [element]
+    _keep(element.watermark, run, "watermark")
+    return []
+
+
 def _afresh(sampler, *args, _scoped_state=StateSampler.scoped_state, **options):
     """The bundle-based runner keeps counting into each step's first bundle, long after its end."""
     if not sampler._prefix:
@@ -52,31 +60,46 @@ def brisk():
     return mock.patch.object(userstate, "get_dofn_specs", once)
 
 
+@dataclass
+class Mark:
+    """Goes among the elements, since Prism cannot run a TestStream that has several outputs."""
+
+    watermark: object
+
+
 class Script:
     """A TestStream that also tells at which of its watermarks each output came."""
 
     def __init__(self):
-        self.stream = TestStream()
+        self._steps = []
 
     def add(self, *events):
         """Each event is a time, or a time and the element."""
         pairs = [event if isinstance(event, tuple) else (event, {}) for event in events]
-        self.stream.add_elements([TimestampedValue(e, at(time)) for time, e in pairs], tag="in")
+        self._steps.append([TimestampedValue(e, at(time)) for time, e in pairs])
         return self
 
     def watermark(self, *times):
-        for time in times:
-            # The runner lets the graph come to rest between one step and the next.
-            self.stream.add_elements([TimestampedValue(time, at(time))], tag="watermark")
-            self.stream.advance_watermark_to(at(time), tag="in")
+        self._steps += times
         return self
 
-    def start(self, pipeline, run):
-        self.stream.add_elements([TimestampedValue("end", 0)], tag="watermark")
-        self.stream.output_tags.add("in")
-        outputs = pipeline | self.stream
-        outputs["watermark"] | "Keep watermarks" >> beam.Map(_keep, run, "watermark")
-        return outputs["in"]
+    def start(self, pipeline, run, ticks):
+        """After each step the watermark moves `ticks` times by a millisecond, as a live one would.
+
+        Prism runs a stateful step only when its watermark has moved.
+        """
+        stream, watermark = TestStream(), Timestamp(-1)
+        for step in self._steps:
+            # The runner lets the graph come to rest between one step and the next.
+            if isinstance(step, list):
+                stream.add_elements(step)
+            else:
+                stream.add_elements([TimestampedValue(Mark(step), at(step))])
+                stream.advance_watermark_to(watermark := max(watermark, Timestamp(at(step))))
+            for _ in range(ticks):
+                stream.advance_watermark_to(watermark := watermark + Duration(micros=1000))
+        stream.add_elements([TimestampedValue(Mark("end"), 0)])
+        return pipeline | stream | "Keep watermarks" >> beam.FlatMap(_unless_mark, run)
 
 
 @dataclass
@@ -99,15 +122,19 @@ class Ran:
         return [output.element for output in self.outputs[name]]
 
 
-def run(source, transform, flags=None):
-    """Apply a transform, or a function of a PCollection, to a `Script` or a list of elements."""
+def run(source, transform, flags=None, runner=()):
+    """Apply a transform, or a function of a PCollection, to a `Script` or a list of elements.
+
+    `runner` holds the options of one that is not local, and whose workers are in this process.
+    """
     number = next(_runs)
-    if isinstance(source, Script):
-        options = PipelineOptions(["--streaming"] if flags is None else flags)
-        pipeline = TestPipeline(runner="BundleBasedDirectRunner", options=options)
-        elements = source.start(pipeline, number)
+    scripted = isinstance(source, Script)
+    local = f"--runner={'BundleBasedDirectRunner' if scripted else 'FnApiRunner'}"
+    flags = ["--streaming"] * scripted if flags is None else flags
+    pipeline = TestPipeline(options=PipelineOptions([*(runner or [local]), *flags]))
+    if scripted:
+        elements = source.start(pipeline, number, ticks=3 if runner else 0)
     else:
-        pipeline = TestPipeline(runner="FnApiRunner", options=PipelineOptions(flags or []))
         elements = pipeline | beam.Create(source, reshuffle=False).with_output_types(Any)
     is_transform = isinstance(transform, beam.PTransform)
     outputs = elements | transform if is_transform else transform(elements)

@@ -4,7 +4,7 @@ import random
 
 import pyarrow as pa
 
-from tests.transforms.rig import Script, run
+from tests.transforms.rig import Script
 from tidegate import frames
 from tidegate.rules.settle import State
 from tidegate.transforms import EnforceOrder, Reading
@@ -18,7 +18,7 @@ def snaps(readings, stream="s", lane="live"):
     return [r.snap for r in readings if (r.stream, r.lane) == (stream, lane)]
 
 
-def test_readings_in_any_order_leave_in_order_and_whole():
+def test_readings_in_any_order_leave_in_order_and_whole(run):
     frame = pa.table([[0], ["{}"], [3], [3.0]], schema=frames.schema(["row_count"]))
     lanes = [("a", "live"), ("a", "history"), ("b", "live")]
     sent = [reading(n, *lane, rows=n, points=frame) for lane in lanes for n in range(40)]
@@ -68,7 +68,7 @@ CASES = {
 }
 
 
-def test_what_is_held_released_and_refused():
+def test_what_is_held_released_and_refused(run):
     sent = [reading(n, name, **fields) for name, case in CASES.items() for n, fields in case[0]]
     ran = run(sent, EnforceOrder(most_held=3))
     came = {
@@ -82,7 +82,7 @@ def test_what_is_held_released_and_refused():
     assert ran.counters["buckets_refused"] == 4
 
 
-def test_the_buffer_outlives_a_bundle_and_keeps_the_newest_read():
+def test_the_buffer_outlives_a_bundle_and_keeps_the_newest_read(run):
     script = Script().add((0, reading(1, rows=5, attempt=2))).watermark(10)
     script.add((10, reading(1, rows=4, attempt=1))).watermark(20).add((20, reading(0, rows=1)))
     ran = run(script, EnforceOrder())

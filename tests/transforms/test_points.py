@@ -3,6 +3,7 @@
 import json
 import random
 import runpy
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,10 +14,11 @@ import pytest
 from apache_beam.transforms.window import TimestampedValue
 
 from tests.support.project import FLIGHTS
-from tests.transforms.rig import Script, at, brisk, hhmm, run
+from tests.support.runners import PRISM
+from tests.transforms.rig import Script, at, brisk, hhmm
 from tidegate import ConfigError
 from tidegate.clock import iso
-from tidegate.transforms import CollectEvents, Point, Rejected
+from tidegate.transforms import CollectEvents, Point, Rejected, WindowByPolicy
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,7 +27,7 @@ def timeline(ran):
     return [(o.watermark, hhmm(o.element.start), o.element.value) for o in ran.outputs["points"]]
 
 
-def test_an_empty_bucket_holds_later_ones_until_give_up_and_each_series_is_in_order():
+def test_an_empty_bucket_holds_later_ones_until_give_up_and_each_series_is_in_order(run):
     def sale(time, shop, amount):
         return time, {"shop": shop, "amount": amount}
 
@@ -49,7 +51,7 @@ def test_an_empty_bucket_holds_later_ones_until_give_up_and_each_series_is_in_or
     assert (ran.counters["buckets_collected"], ran.counters["buckets_given_up"]) == (2, 2)
 
 
-def test_advance_gives_an_empty_bucket_up_once_a_later_one_is_due_with_data():
+def test_advance_gives_an_empty_bucket_up_once_a_later_one_is_due_with_data(run):
     script = Script().add("10:00", "12:00").watermark("12:59:59", "13:00").add("11:30")
     policy = {"backfill_policy": 5, "on_newer_data": "advance", "fill": "zero"}
     ran = run(script, CollectEvents(interval="1h", **policy), flags=[])  # Not even --streaming.
@@ -57,7 +59,7 @@ def test_advance_gives_an_empty_bucket_up_once_a_later_one_is_due_with_data():
     assert [(hhmm(late.start), late.rows) for late in ran["late"]] == [("11:00", 1)]
 
 
-def test_wild_timestamps_in_a_running_stream_are_accounted_for_and_hold_nothing_up():
+def test_wild_timestamps_in_a_running_stream_are_accounted_for_and_hold_nothing_up(run):
     script = Script().watermark("10:00").add((0, {"n": 1}), ("2286-11-20T17:46", {"n": 2}))
     ran = run(
         script.add("10:05").watermark("11:00"),
@@ -70,7 +72,7 @@ def test_wild_timestamps_in_a_running_stream_are_accounted_for_and_hold_nothing_
     assert ran["rejected"] == [Rejected({"n": 2}, "its timestamp is too far in the future")]
 
 
-def test_an_on_time_event_from_1970_is_followed_by_one_gap():
+def test_an_on_time_event_from_1970_is_followed_by_one_gap(run):
     script = Script().add(0).watermark("10:00").add("10:05").watermark("11:00")
     ran = run(script, CollectEvents(interval="1h", fill="zero"))
     assert timeline(ran) == [("10:00", "00:00", 1), ("11:00", "10:00", 1)]
@@ -78,7 +80,7 @@ def test_an_on_time_event_from_1970_is_followed_by_one_gap():
     assert (gap.state, gap.start, gap.end) == ("gap", 3600, at("10:00"))
 
 
-def test_bounded_input_in_any_order_with_wild_and_malformed_events():
+def test_bounded_input_in_any_order_with_wild_and_malformed_events(run):
     times = [at("00:00") + 60 * minute for minute in range(300) if minute != 100]
     events = [(time, json.dumps({"v": time % 7})) for time in [0, *times, *times, 9_999_999_999]]
     events += [(times[0], "{"), (times[0], b"[1]"), (times[0], {"v": "many"}), (times[0], 5)]
@@ -104,7 +106,7 @@ def test_bounded_input_in_any_order_with_wild_and_malformed_events():
 
 
 @pytest.mark.parametrize("flags", [[], ["--streaming"]], ids=["batch", "streaming"])
-def test_several_bounded_sources_make_no_gap_of_each_others_buckets(flags):
+def test_several_bounded_sources_make_no_gap_of_each_others_buckets(run, flags):
     def own_pipeline(first):
         second = first.pipeline | "Second" >> beam.Create([70, 20, 250])
         stamped = [first, second] | beam.Flatten() | beam.Map(lambda t: TimestampedValue({}, t))
@@ -114,13 +116,27 @@ def test_several_bounded_sources_make_no_gap_of_each_others_buckets(flags):
     assert ([point.value for point in ran["points"]], ran["late"]) == ([2, 1, 1, 0, 1], [])
 
 
-def test_events_without_a_timestamp_are_rejected_rather_than_put_in_some_bucket():
+def test_nothing_bounded_is_late_though_its_elements_are_stamped_at_the_end_of_time(run):
+    def own_pipeline(days):
+        grouped = days | beam.Map(lambda day: (day, 0)) | beam.GroupByKey()
+        events = grouped | beam.FlatMapTuple(lambda day, _: [{"t": f"2024-03-0{day}"}] * day)
+        out = events | WindowByPolicy(interval="1d", timestamp="t")
+        ends = beam.Map(lambda pane, window=beam.DoFn.WindowParam: window.end - pane.end)
+        return {**out, "ends": out["panes"] | ends}
+
+    ran = run([1, 2, 3], own_pipeline)
+    for output in ("readings", "panes"):
+        assert sorted(reading.rows for reading in ran[output]) == [1, 2, 3]
+    assert ran["ends"] == [0, 0, 0]
+
+
+def test_events_without_a_timestamp_are_rejected_rather_than_put_in_some_bucket(run):
     ran = run([{"v": 1}], CollectEvents(interval="1h"))
     assert ran["rejected"] == [Rejected({"v": 1}, "it has no timestamp, or one before 1700")]
     assert ran["points"] == []
 
 
-def test_series_beyond_max_series_are_rejected_and_the_others_stay_exact():
+def test_series_beyond_max_series_are_rejected_and_the_others_stay_exact(run):
     batches = [
         pa.table({"t": ["2024-03-01"] * 3, "k": list(keys)}) for keys in ("dcb", "bca", "aab")
     ]
@@ -131,7 +147,7 @@ def test_series_beyond_max_series_are_rejected_and_the_others_stay_exact():
     assert ran["rejected"] == [Rejected(None, why, 3)]
 
 
-def test_flights_as_events_give_the_points_that_a_backfill_of_the_file_does(project):
+def test_flights_as_events_give_the_points_that_a_backfill_of_the_file_does(run, project):
     counted = [
         f"{w}_{how}" for w in ("null", "negative", "zero") for how in ("count", "percentage")
     ]
@@ -190,21 +206,30 @@ def test_bad_settings_are_refused_at_construction(settings, message):
         CollectEvents(**{"interval": "1h", **settings})
 
 
-def test_the_example_runs(capsys):
+def test_the_example_runs(capsys, monkeypatch, runner_flags):
+    monkeypatch.setattr(sys, "argv", ["own_pipeline.py", *runner_flags])
     with brisk():
         runpy.run_path(str(ROOT / "examples" / "own_pipeline.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == [
+    lines = [
         "rejected, as 'amount' is not a number: {'shop': 'berlin', 'amount': 'twelve'}",
         "10:00 berlin sum(amount) = 25",
         "late for 10:00: [{'shop': 'berlin', 'amount': 7}]",
         "11:00 berlin sum(amount) = 0",
         "12:00 berlin sum(amount) = 40",
     ]
+    # Prism keeps the order within each output, but not between them.
+    output = (lambda line: line[0]) if runner_flags else (lambda _: 0)
+    assert sorted(capsys.readouterr().out.splitlines(), key=output) == sorted(lines, key=output)
 
 
-def test_the_test_in_the_docs_passes_with_what_the_end_of_the_stream_flushes():
+def test_the_test_in_the_docs_passes_with_what_the_end_of_the_stream_flushes(runner_flags):
     page = (ROOT / "docs" / "transforms.md").read_text()
     code = page.partition("## Testing\n\n```python\n")[2].partition("```")[0]
     assert "assert_that(values" in code
+    if runner_flags:
+        # As the page says: with no runner named, Beam starts a Prism. It must not download one.
+        named = '"BundleBasedDirectRunner", PipelineOptions(['
+        assert named in code
+        code = code.replace(named, f'options=PipelineOptions(["--prism_location={PRISM}", ')
     with brisk():
         exec(code, {})

@@ -6,7 +6,7 @@ from apache_beam.transforms.window import WindowFn
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
-from tests.transforms.rig import Script, at, hhmm, run
+from tests.transforms.rig import Script, at, hhmm
 from tidegate import ConfigError
 from tidegate.clock import iso
 from tidegate.config.events import event_stream
@@ -15,7 +15,7 @@ from tidegate.transforms.windows import allowed_lateness, window_fn
 
 
 @pytest.fixture(scope="module")
-def hourly():
+def hourly(run):
     """10:00-11:00 is due at 11:15 and given up at 13:15. 11:00-12:00 is empty when it is due."""
     script = Script().add(("10:00", {"n": 1})).watermark("11:00").add(("10:59:59", {"n": 2}))
     script.watermark("11:14:59").add(("10:30", {"n": 3})).watermark("11:15")
@@ -64,7 +64,7 @@ def test_rows_after_collection_and_the_drop_after_give_up_are_counted(hourly):
     assert hourly.counters["late_rows"] == 3
 
 
-def test_a_clock_change_day_has_25_hours_and_is_due_an_hour_later():
+def test_a_clock_change_day_has_25_hours_and_is_due_an_hour_later(run):
     # In New York, 3 November 2024 runs from 04:00 UTC to 05:00 UTC on the next day.
     script = Script().add("2024-11-03T03:59:59", "2024-11-03T04:00", "2024-11-04T04:59:59")
     script.add("2024-11-04T05:00")

@@ -78,19 +78,24 @@ class Settler:
 
     def take(self, batch: Batch) -> Iterator[Reading | Late]:
         state, snap = self.state, batch.snap
+        if state.reached != state.judged:
+            # The timer that follows an alarm may be delivered after what came later.
+            yield from self.settle()
         if self._is_closed(snap):
             if batch.totals is None:
                 yield from self._after_closing(batch)
             return
         tally = state.open.setdefault(snap, OpenBucket())
         is_due = state.judged is not None and self._policy.due(snap) <= state.judged
-        if batch.totals is None:
+        if batch.totals is None and tally.pane and tally.received >= partials.rows(tally.pane):
+            yield self._late(batch)
+        elif batch.totals is None:
             # While it is awake, the settler knows that a bucket which is not due is not expired.
             unsure = is_due or state.judged is None or not self._is_awake()
             if batch.events and unsure and tally.received < _MOST_KEPT_ROWS:
                 tally.kept.append(batch)
             tally.received += batch.rows
-        elif tally.pane is None or batch.rows > partials.rows(tally.pane):
+        elif tally.pane is None:
             tally.pane = batch.totals
             if is_due:
                 yield from self.settle()
@@ -102,10 +107,10 @@ class Settler:
     def settle(self) -> Iterator[Reading | Late]:
         """See to all that the watermark has made due."""
         state, policy, stored = self.state, self._policy, self._event_stream.stored
-        if stored and (state.reached or 0) >= END:
-            yield from self._park()
+        if state.reached is None or (state.draining and state.reached < END):
             return
-        if state.reached is None or state.draining:
+        if stored and state.reached >= END:
+            yield from self._park()
             return
         now, before = self._event_stream.clock.now(), state.judged
         # A drain takes the watermark past the clock, and may do so before it is known as one.
