@@ -18,7 +18,11 @@ from pathlib import Path
 from tests.support.servers import HOST, STATE, Server, answers, free_port
 
 PRISM = STATE / "prism" / "prism"
-FLINK_JARS = STATE / "flink" / "lib"
+FLINK_JARS = STATE / "flink" / "gradle" / "wrapper"
+"""The job server uploads its class path with every job, but for what is in a folder of this name.
+
+The cluster has the same jars, and the upload would take 20 s.
+"""
 JOB_SERVER_JAR = STATE / "flink" / "job-server.jar"
 """A jar that only names the others, for `FlinkRunner`, which would otherwise download one."""
 JOB_SERVER_CLASS = "org.apache.beam.runners.flink.FlinkJobServerDriver"
