@@ -24,6 +24,10 @@ class StoreError(TidegateError):
     """The store could not be reached, read or written."""
 
 
+class StoreUnavailable(StoreError):
+    """The store failed in a way that may pass, such as a lost connection or a deadlock."""
+
+
 class Fenced(TidegateError):
     """A write came from a worker whose stream was since reset, dropped or taken over."""
 

@@ -12,7 +12,8 @@ from tidegate.rules.lanes import Lane
 from tidegate.rules.readings import Reading
 from tidegate.rules.spans import END
 from tidegate.steps.history import ChunkReader, Job
-from tidegate.store import leases, open_store
+from tidegate.store import Store, leases
+from tidegate.store.retries import with_store
 from tidegate.transforms import counters
 
 Chunk = tuple[int, int]
@@ -61,7 +62,7 @@ class ReadChunkFn(beam.DoFn):
         self._site, self._jobs = site, {job.stream_id: job for job in jobs}
 
     def start_bundle(self) -> None:
-        self._store = open_store(self._site)
+        self._store = with_store(self._site, lambda store: store)
         self._reader = ChunkReader(self._site, self._store)
 
     def process(self, chunk: Chunk) -> Iterator[Reading]:
@@ -70,9 +71,8 @@ class ReadChunkFn(beam.DoFn):
         if job.chunks:
             with ExitStack() as leases_in_force:
                 # A job that waits its turn, or waits at the shuffle, has no worker of its own.
-                for other in self._jobs.values():
-                    if leases.renew(self._store, other.lease):
-                        leases_in_force.enter_context(leases.kept_alive(self._store, other.lease))
+                for lease in with_store(self._site, self._renew_leases):
+                    leases_in_force.enter_context(leases.kept_alive(self._store, lease))
                 error, rejected = self._reader.read(job, job.chunks[position])
             counters.rejected_rows.inc(rejected)
             counters.failed_reads.inc(error is not None)
@@ -84,6 +84,9 @@ class ReadChunkFn(beam.DoFn):
 
     def finish_bundle(self) -> None:
         self._reader.close()
+
+    def _renew_leases(self, store: Store) -> list[leases.Lease]:
+        return [job.lease for job in self._jobs.values() if leases.renew(store, job.lease)]
 
 
 class ReadHistory(beam.PTransform):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -15,8 +16,9 @@ from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.spans import END
 from tidegate.steps import history, live
 from tidegate.steps.history import Job
-from tidegate.store import jobs, notices, open_store, publishing
+from tidegate.store import Store, jobs, notices, publishing
 from tidegate.store.notices import Notice
+from tidegate.store.retries import with_store
 from tidegate.transforms import counters
 
 
@@ -30,7 +32,7 @@ class PublishHistoryFn(beam.DoFn):
     def process(self, chunk: Reading) -> Iterator[int]:
         job = self._jobs[chunk.stream]
         until = chunk.snap if chunk.error else chunk.following
-        _count(history.conclude(open_store(self._site), job, until, chunk.error))
+        _count(with_store(self._site, lambda s: history.conclude(s, job, until, chunk.error)))
         if chunk.following == END:
             yield job.stream_id
 
@@ -47,8 +49,11 @@ class NoteJobIdFn(beam.DoFn):
 
     def process(self, chunk: Reading) -> None:
         if (job_id := os.environ.get("JOB_ID")) and (lease := self._leases.get(chunk.stream)):
+            stream_id = int(chunk.stream)
             with suppress(Fenced):
-                jobs.note(open_store(self._site), int(chunk.stream), lease, runner_job_id=job_id)
+                with_store(
+                    self._site, lambda s: jobs.note(s, stream_id, lease, runner_job_id=job_id)
+                )
             del self._leases[chunk.stream]
 
 
@@ -68,10 +73,12 @@ class PublishLiveFn(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         for stream_id, until in self._until.items():
-            with suppress(Fenced):
-                store = open_store(self._site)
-                _count(publishing.publish(store, stream_id, Lane.LIVE, until, self._clock.now()))
+            with_store(self._site, partial(self._publish, stream_id, until))
             yield beam.window.GlobalWindows.windowed_value_at_end_of_window(stream_id)
+
+    def _publish(self, stream_id: int, until: int, store: Store) -> None:
+        with suppress(Fenced):
+            _count(publishing.publish(store, stream_id, Lane.LIVE, until, self._clock.now()))
 
 
 class CatchUpFn(beam.DoFn):
@@ -85,7 +92,10 @@ class CatchUpFn(beam.DoFn):
         self._site, self._clock = site, clock
 
     def process(self, stream: tuple[int, Iterable[int]]) -> Iterator[int]:
-        stream_id, store, now = stream[0], open_store(self._site), self._clock.now()
+        with_store(self._site, partial(self._catch_up, stream[0], self._clock.now()))
+        yield stream[0]
+
+    def _catch_up(self, stream_id: int, now: float, store: Store) -> None:
         standing = live.standing(store, stream_id)
         while standing and standing.is_behind(now) and not standing.record.error:
             if poll := live.poll(self._site, store, stream_id, now):
@@ -95,7 +105,6 @@ class CatchUpFn(beam.DoFn):
             with suppress(Fenced):
                 _count(publishing.publish(store, stream_id, Lane.LIVE, END, now))
             standing = live.standing(store, stream_id)
-        yield stream_id
 
 
 class RecordRefusalFn(beam.DoFn):
@@ -108,7 +117,7 @@ class RecordRefusalFn(beam.DoFn):
         what = f"bucket from {iso(reading.start)}" if reading.end else "chunk"
         notice = Notice("refused", f"A read of the {what}: {refusal.reason}.", self._clock.now())
         with suppress(Fenced):
-            notices.record(open_store(self._site), int(reading.stream), [notice])
+            with_store(self._site, lambda s: notices.record(s, int(reading.stream), [notice]))
 
 
 def _count(published: publishing.Published) -> None:

@@ -14,8 +14,9 @@ from tidegate.errors import Fenced
 from tidegate.rules.readings import Reading
 from tidegate.steps.events import staging
 from tidegate.steps.events.records import Late, Rejected
-from tidegate.store import StreamRecord, notices, open_store
+from tidegate.store import StreamRecord, notices
 from tidegate.store.notices import Notice, NoticeKind
+from tidegate.store.retries import with_store
 from tidegate.transforms import counters
 from tidegate.transforms.coders import JsonCoder
 
@@ -43,9 +44,11 @@ class StageEventsFn(_StoreFn):
         # An update of the job goes on under the name that the job began with.
         reading, launch = element[1], state.read() or self._launch
         state.write(launch)
-        store, now = open_store(self._site), self._clock.now()
+        record, now = self._record, self._clock.now()
         try:
-            staged = staging.stage(store, self._record, reading, launch, now)
+            staged = with_store(
+                self._site, lambda store: staging.stage(store, record, reading, launch, now)
+            )
         except Fenced:
             _log.error(
                 "%s was dropped or redefined, so %d events are not stored. Relaunch this job.",
@@ -85,8 +88,9 @@ class RecordLeftOutFn(_StoreFn):
         self._notices[key] = Notice(kind, detail, self._clock.now(), total + rows, key)
 
     def finish_bundle(self) -> None:
+        stream_id, found = self._record.id, self._notices.values()
         with suppress(Fenced):
-            notices.record(open_store(self._site), self._record.id, self._notices.values())
+            with_store(self._site, lambda store: notices.record(store, stream_id, found))
 
 
 def by_stream(reading: Reading) -> tuple[str, Reading]:

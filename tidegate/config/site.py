@@ -28,6 +28,8 @@ class Site:
     sinks: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
     console: Mapping[str, Any] = field(default_factory=dict, repr=False)
     max_concurrent_backfills: int = 4
+    store_patience: float = 0
+    """How long a step waits for a store that is unavailable. Only a submitted job sets it."""
 
     def store_url(self) -> str:
         """Return `postgresql://…`, or `sqlite:///` and an absolute path."""

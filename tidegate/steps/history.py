@@ -27,6 +27,7 @@ from tidegate.store import (
     streams,
 )
 from tidegate.store.leases import Lease
+from tidegate.store.retries import with_store
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class ChunkReader:
         Once a chunk has failed, those after it are not read.
         """
         try:
-            return self._read(job, chunk)
+            return with_store(self._site, lambda _: self._read(job, chunk))
         except Fenced as error:
             return describe(error), 0
         except Exception as error:

@@ -13,11 +13,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, StaticPool, Table, create_engine, event, make_url, text
 from sqlalchemy.engine import URL
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from tidegate.config.site import Site
-from tidegate.errors import ConfigError, StoreError, describe
+from tidegate.errors import ConfigError, StoreError, StoreUnavailable, describe
 from tidegate.store import migrations
 
 _LOCK_WAIT_SECONDS = 120
@@ -82,11 +82,21 @@ class Store:
                 db.commit()
         except (DBAPIError, PoolTimeout) as error:
             cause = describe(getattr(error, "orig", None) or error)
-            raise StoreError(f"The store at {self._place()} failed: {cause}") from None
+            kind = StoreUnavailable if _may_pass(error) else StoreError
+            raise kind(f"The store at {self._place()} failed: {cause}") from None
 
     def _place(self) -> str:
         url = self._engine.url
         return str(url.database if self.is_sqlite else f"{url.host or 'localhost'}/{url.database}")
+
+
+def _may_pass(error: Exception) -> bool:
+    if not isinstance(error, DBAPIError):
+        return True
+    # During a failover, the old primary may answer as a read-only standby.
+    read_only = getattr(error.orig, "sqlstate", None) == "25006"
+    lost = error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)
+    return lost or read_only
 
 
 def upsert(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]], *keep: str) -> None:
