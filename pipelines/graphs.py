@@ -9,14 +9,15 @@ from apache_beam.transforms.periodicsequence import PeriodicSequence
 from tidegate.clock import Clock
 from tidegate.config.site import Site
 from tidegate.pipelines.events import add_event_stream
-from tidegate.rules.durations import DAY, format_duration
+from tidegate.rules.branches import branch_of, label
+from tidegate.rules.durations import DAY
 from tidegate.rules.policy import Policy
 from tidegate.steps.history import Job
 from tidegate.store import StreamRecord
 from tidegate.transforms.chunks import ReadHistory
-from tidegate.transforms.followup import FindBehindFn, FlagUncollectedFn, FollowUp
+from tidegate.transforms.followup import FindBehindFn, FlagUncollectedFn, FollowUp, HeartbeatFn
 from tidegate.transforms.order import REFUSED, RELEASED, EnforceOrder
-from tidegate.transforms.poll import PollBuckets, branch_of
+from tidegate.transforms.poll import PollBuckets
 from tidegate.transforms.publish import (
     CatchUpFn,
     NoteJobIdFn,
@@ -83,15 +84,16 @@ def streaming(
     clock: Clock,
     records: Iterable[StreamRecord],
     only: Sequence[str] = (),
+    job: str = "",
 ) -> None:
     """The graph of `tick` on the unbounded poller, with a branch for each of these policies.
 
-    Each Pub/Sub stream has steps of its own.
+    Each Pub/Sub stream has steps of its own. `job` is the key of the job's record in the store.
     """
     records = list(records)
-    branches = sorted({branch_of(r.config.policy) for r in records if r.config.can.poll}, key=label)
+    branches = branches_of(records)
     polled = {
-        b: pipeline | f"PollBuckets {label(b)}" >> PollBuckets(site, clock, b, only=only)
+        b: pipeline | f"PollBuckets {label(b)}" >> PollBuckets(site, clock, b, only=only, job=job)
         for b in branches
     }
     published = [settle(polled, site, clock)] if polled else []
@@ -105,7 +107,12 @@ def streaming(
         | "Schedule chores" >> beam.Map(_chore_schedule)
         | "Chores" >> PeriodicSequence()
     )
+    impulses | "Heartbeat" >> beam.ParDo(HeartbeatFn(site, job))
     chores(impulses, published, site, clock, branches, only)
+
+
+def branches_of(records: Iterable[StreamRecord]) -> list[Policy]:
+    return sorted({branch_of(r.config.policy) for r in records if r.config.can.poll}, key=label)
 
 
 def chores(
@@ -136,13 +143,6 @@ def settle(polled: Mapping[Policy, beam.PCollection], site: Site, clock: Clock) 
     ]
     released = _ordered(panes | "Join branches" >> beam.Flatten(), site, clock)
     return released | "Publish" >> beam.ParDo(PublishLiveFn(site, clock)).with_output_types(int)
-
-
-def label(branch: Policy) -> str:
-    grid = branch.grid
-    zone = grid.timezone.replace("/", ".")
-    step = " ".join(filter(None, [grid.label, grid.week_start, zone]))
-    return f"[{step}, delay {format_duration(branch.delay)}, policy {branch.backfill_policy}]"
 
 
 def _ordered(readings: beam.PCollection, site: Site, clock: Clock) -> beam.PCollection:

@@ -1,25 +1,30 @@
 """Rechecks, scoring and sinks as steps, for a job that outlives its launcher."""
 
 import logging
+import threading
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import apache_beam as beam
 from apache_beam.transforms import trigger
 
 from tidegate.clock import Clock
 from tidegate.config.site import Site
+from tidegate.rules.branches import branch_of
 from tidegate.rules.policy import Policy
 from tidegate.steps import followup, live
-from tidegate.store import open_store, streams
-from tidegate.transforms.poll import branch_of
+from tidegate.store import Store, streaming_jobs, streams
+from tidegate.store.retries import with_store
 
 _SHARDS = 4
 """Few, because the streams that are followed up together share their BigQuery statements."""
+_BUNDLE_SECONDS = 0.5
+"""How long a streaming job's bundle waits for its follow-up."""
 _LEFT_ALONE = 300
 """How long a due bucket must stay unread before it is clear that no other collector has it."""
 _NO_BRANCH = (
     "Nothing is collecting it: the streaming job has no branch for its interval, time zone, delay "
-    "and backfill_policy. Launch the job again with --update."
+    "and backfill_policy. Launch the job again (on Dataflow, with --update)."
 )
 
 _log = logging.getLogger(__name__)
@@ -34,7 +39,8 @@ class FollowUp(beam.PTransform):
 
     def __init__(self, site: Site, clock: Clock, *, rechecks: bool, streaming: bool) -> None:
         super().__init__()
-        self._fn, self._streaming = FollowUpFn(site, clock, rechecks=rechecks), streaming
+        kind = FollowUpBehindFn if streaming else FollowUpFn
+        self._fn, self._streaming = kind(site, clock, rechecks=rechecks), streaming
 
     def expand(self, stream_ids: beam.PCollection) -> beam.PCollection:
         if self._streaming:
@@ -63,10 +69,60 @@ class FollowUpFn(beam.DoFn):
         self._site, self._clock, self._rechecks = site, clock, rechecks
 
     def process(self, shard: tuple[int, Iterable[int]]) -> None:
-        store, now = open_store(self._site), self._clock.now()
-        followed = followup.follow_up(self._site, store, shard[1], now, rechecks=self._rechecks)
-        for error in followed.errors:
+        self._follow_up(set(shard[1]))
+
+    def _follow_up(self, stream_ids: set[int]) -> None:
+        def step(store: Store) -> followup.Followed:
+            now = self._clock.now()
+            return followup.follow_up(self._site, store, stream_ids, now, rechecks=self._rechecks)
+
+        for error in with_store(self._site, step).errors:
             _log.error("%s", error)
+
+
+class FollowUpBehindFn(FollowUpFn):
+    """Follows up on a thread that outlives the bundle, so that no checkpoint waits for a sink.
+
+    What a lost worker leaves undone, the followers' cursors show, and `FindBehindFn` finds.
+    """
+
+    def setup(self) -> None:
+        self._pool, self._lock = ThreadPoolExecutor(1, "tidegate-follow-up"), threading.Lock()
+        self._wanted: set[int] = set()
+        self._runs: list[Future[None]] = []
+
+    def process(self, shard: tuple[int, Iterable[int]]) -> None:
+        with self._lock:
+            self._wanted.update(shard[1])
+
+    def finish_bundle(self) -> None:
+        # One run that has yet to begin takes all that is wanted by then.
+        if all(run.running() or run.done() for run in self._runs):
+            self._runs.append(self._pool.submit(self._follow_up_wanted))
+        ended, under_way = wait(self._runs, _BUNDLE_SECONDS)
+        self._runs = list(under_way)
+        for run in ended:
+            run.result()
+
+    def teardown(self) -> None:
+        self._pool.shutdown()
+
+    def _follow_up_wanted(self) -> None:
+        with self._lock:
+            wanted, self._wanted = self._wanted, set()
+        if wanted:
+            self._follow_up(wanted)
+
+
+class HeartbeatFn(beam.DoFn):
+    """At each impulse, records that the job's chores are running."""
+
+    def __init__(self, site: Site, job: str) -> None:
+        super().__init__()
+        self._site, self._job = site, job
+
+    def process(self, _: object) -> None:
+        with_store(self._site, lambda s: streaming_jobs.beat(s, self._job, streaming_jobs.CHORES))
 
 
 class FindBehindFn(beam.DoFn):
@@ -77,13 +133,15 @@ class FindBehindFn(beam.DoFn):
         self._site, self._clock, self._only = site, clock, frozenset(only)
 
     def process(self, _: object) -> Iterator[int]:
-        store = open_store(self._site)
+        yield from with_store(self._site, self._behind)
+
+    def _behind(self, store: Store) -> set[int]:
         records = [
             record
             for name, record in streams.everything(store).items()
             if record.config.enabled and (not self._only or name in self._only)
         ]
-        yield from followup.behind(self._site, store, records, self._clock.now(), rechecks=True)
+        return followup.behind(self._site, store, records, self._clock.now(), rechecks=True)
 
 
 class FlagUncollectedFn(beam.DoFn):
@@ -100,7 +158,10 @@ class FlagUncollectedFn(beam.DoFn):
         self._branches, self._only = list(branches), frozenset(only)
 
     def process(self, _: object) -> None:
-        store, now = open_store(self._site), self._clock.now()
+        with_store(self._site, self._flag)
+
+    def _flag(self, store: Store) -> None:
+        now = self._clock.now()
         for standing in live.standings(store).values():
             record = standing.record
             if (

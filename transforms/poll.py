@@ -1,8 +1,10 @@
 """Live collection's source: a splittable DoFn, bounded for one tick and unbounded for streaming."""
 
-import zlib
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from dataclasses import replace
+from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
@@ -15,30 +17,26 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 from tidegate.clock import Clock
 from tidegate.config.fields import is_url
 from tidegate.config.site import Site
+from tidegate.rules.branches import SHARDS
 from tidegate.rules.lanes import Lane
 from tidegate.rules.order import MOST_HELD
 from tidegate.rules.policy import Policy
 from tidegate.rules.readings import Reading
 from tidegate.steps import live
-from tidegate.store import Store, open_store, streams
+from tidegate.steps.shards import AT_ONCE, Shard
+from tidegate.store import Store, streams
+from tidegate.store.retries import with_store
 from tidegate.transforms import counters
 from tidegate.transforms.coders import RangeCoder
 from tidegate.transforms.windows import allowed_lateness
 
-SHARDS = 8
-"""How many pollers share a branch's streams in a streaming job. An update must not change it."""
-AT_ONCE = 4
-"""How many streams one poller reads at a time."""
-
 _FOR_EVER = 2**62
 _JUST_BEFORE = Duration(micros=1000)
-_LONGEST_PAUSE = 10.0
-_PUBLISH_PATIENCE = 60.0
+_WATERMARK_LAG = 30
+"""A bucket's last read comes as its window expires, and needs this long to get there."""
 
-
-def branch_of(policy: Policy) -> Policy:
-    """Return the part of a policy that windows carry. Streams that share it share a branch."""
-    return Policy(policy.grid, delay=policy.delay, backfill_policy=policy.backfill_policy)
+_shards_here: dict[tuple[str, Policy, int], Shard] = {}
+"""A runner may hand a shard's next round to another copy of the DoFn."""
 
 
 class _StreamRestrictions(beam.RestrictionProvider):
@@ -109,32 +107,7 @@ class _Poller(beam.DoFn):
         super().__init__()
         self._site, self._clock, self._branch = site, clock, branch
 
-    def _poll(
-        self, store: Store, stream_ids: Iterable[int], watermark: Timestamp | None
-    ) -> Iterator[Any]:
-        """Poll streams side by side, since a poll mostly waits for a warehouse.
-
-        The next id is taken only once there is room for it, so the rest can still be split off.
-        """
-
-        def poll(stream_id: int) -> live.Poll | None:
-            return live.poll(self._site, store, stream_id, self._clock.now())
-
-        running: set[Future[live.Poll | None]] = set()
-        with ThreadPoolExecutor(AT_ONCE, "tidegate-poll") as pool:
-            for stream_id in stream_ids:
-                if _on_local_disk(store, stream_id):
-                    # It waits for nothing, and threads would only compete for the interpreter.
-                    yield from self._offer(poll(stream_id), watermark)
-                    continue
-                running.add(pool.submit(poll, stream_id))
-                if len(running) == AT_ONCE:
-                    running.remove(finished := next(as_completed(running)))
-                    yield from self._offer(finished.result(), watermark)
-            for finished in as_completed(running):
-                yield from self._offer(finished.result(), watermark)
-
-    def _offer(self, poll: live.Poll | None, watermark: Timestamp | None) -> Iterator[Any]:
+    def _offer(self, poll: live.Poll | None) -> Iterator[Any]:
         """Offer every bucket of a polled stream that is not yet published."""
         if poll is None:
             return
@@ -142,49 +115,76 @@ class _Poller(beam.DoFn):
         counters.late_rows.inc(poll.late_rows)
         counters.rejected_rows.inc(poll.rejected_rows)
         counters.failed_reads.inc(poll.failed)
-        record, opened = poll.after.record, poll.after.opened
-        positions = [*(entry.snap for entry in opened), poll.after.first_unread]
-        for entry, following in zip(opened[:MOST_HELD], positions[1:], strict=False):
-            reading = Reading(
-                *(str(record.id), Lane.LIVE, entry.snap, following, positions[0], entry.state),
-                *(entry.start, entry.end, entry.rows, entry.attempts, record.epoch),
-                standing=True,
-            )
-            stamp = Timestamp.of(self._branch.due(entry.snap)) - _JUST_BEFORE
-            if watermark is not None and watermark > self._hold(entry.snap):
-                # Its window expired before this poller knew of it: a new stream, or a job's tail.
-                stamp = watermark
-            yield TimestampedValue(reading, stamp)
+        for reading in _readings(poll.after)[:MOST_HELD]:
+            yield TimestampedValue(reading, self._stamp(reading))
 
-    def _hold(self, snap: int) -> Timestamp:
-        """Return the highest watermark at which the bucket's window is safely open."""
-        return Timestamp.of(self._branch.due(snap) + allowed_lateness(self._branch) - 1)
+    def _stamp(self, reading: Reading) -> Timestamp:
+        return Timestamp.of(self._branch.due(reading.snap)) - _JUST_BEFORE
 
 
-def _on_local_disk(store: Store, stream_id: int) -> bool:
+def _readings(state: live.LiveState) -> list[Reading]:
+    record, opened = state.record, state.opened
+    positions = [*(entry.snap for entry in opened), state.first_unread]
+    return [
+        Reading(
+            *(str(record.id), Lane.LIVE, entry.snap, following, positions[0], entry.state),
+            *(entry.start, entry.end, entry.rows, entry.attempts, record.epoch),
+            standing=True,
+        )
+        for entry, following in zip(opened, positions[1:], strict=True)
+    ]
+
+
+class PollOnceFn(_Poller):
+    """Polls each of a list of streams once, side by side, as a poll mostly waits for a warehouse.
+
+    The next stream is claimed only once there is room for it, so the rest can still be split off.
+    """
+
+    def process(self, stream_ids: list[int], tracker: Any = _STREAMS) -> Iterator[Reading]:
+        running: set[Future[live.Poll | None]] = set()
+        with ThreadPoolExecutor(AT_ONCE, "tidegate-poll") as pool:
+            for n in takewhile(tracker.try_claim, count(tracker.current_restriction().start)):
+                if with_store(self._site, partial(_on_local_disk, stream_ids[n])):
+                    # It waits for nothing, and threads would only compete for the interpreter.
+                    yield from self._offer(self._poll(stream_ids[n]))
+                    continue
+                running.add(pool.submit(self._poll, stream_ids[n]))
+                if len(running) == AT_ONCE:
+                    running.remove(finished := next(as_completed(running)))
+                    yield from self._offer(finished.result())
+            for finished in as_completed(running):
+                yield from self._offer(finished.result())
+
+    def _poll(self, stream_id: int) -> live.Poll | None:
+        site, clock = self._site, self._clock
+        return with_store(site, lambda store: live.poll(site, store, stream_id, clock.now()))
+
+
+def _on_local_disk(stream_id: int, store: Store) -> bool:
     record = streams.get(store, stream_id)
     path = record.config.path if record else None
     return path is not None and not is_url(path)
 
 
-class PollOnceFn(_Poller):
-    """Polls each of a list of streams once."""
-
-    def process(self, stream_ids: list[int], tracker: Any = _STREAMS) -> Iterator[Reading]:
-        claimed = takewhile(tracker.try_claim, count(tracker.current_restriction().start))
-        yield from self._poll(open_store(self._site), (stream_ids[n] for n in claimed), None)
-
-
 class PollForEverFn(_Poller):
     """Polls one shard of a branch's streams as they fall due, those added later included.
 
-    The watermark follows the clock, but stays below the expiry of the oldest unsettled bucket's
-    window. So no read is dropped as late, however long a source is down or keeps trickling.
+    The watermark goes by the clock alone. So all shards agree on it, which matters where a runner
+    keeps only one estimate, and a failing source keeps no window open. A reading whose own window
+    has expired travels in the present one. Whatever is lost all the same is offered again.
     """
 
-    def __init__(self, site: Site, clock: Clock, branch: Policy, only: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        site: Site,
+        clock: Clock,
+        branch: Policy,
+        only: Sequence[str] = (),
+        job: str | None = None,
+    ) -> None:
         super().__init__(site, clock, branch)
-        self._only = frozenset(only)
+        self._only, self._job = frozenset(only), job or uuid.uuid4().hex
 
     @beam.DoFn.unbounded_per_element()
     def process(
@@ -192,34 +192,34 @@ class PollForEverFn(_Poller):
     ) -> Iterator[Reading]:
         if not tracker.try_claim(tracker.current_restriction().start):
             return
-        store, now = open_store(self._site), self._clock.now()
+        key = self._job, self._branch, shard
+        if key not in _shards_here:
+            _shards_here[key] = Shard(self._site, self._clock, *key, self._only)
+        found = _shards_here[key].round()
+        for state in found.overdue:
+            run = _readings(state)[: len(state.settled)]
+            reading = replace(run[0], following=run[-1].following, overdue=True)
+            yield TimestampedValue(reading, self._stamp(reading))
+        for poll in found.polls:
+            yield from self._offer(poll)
         watermark = estimator.current_watermark()
-        mine = self._mine(store, shard)
-        due = (s.record.id for s in mine if s.next_poll_in_flight(_PUBLISH_PATIENCE) <= now)
-        yield from self._poll(store, due, watermark)
-        # From before the polls: what they settled is still on its way to the windows.
-        reached = min([Timestamp.of(now), *(self._hold(s.oldest_unsettled) for s in mine)])
+        reached = Timestamp.of(self._clock.now() - _WATERMARK_LAG)
         if watermark is None or reached > watermark:
             estimator.set_watermark(reached)
-        wakes = [s.next_poll_in_flight(_PUBLISH_PATIENCE) for s in self._mine(store, shard)]
-        pause = min([now + _LONGEST_PAUSE, *wakes]) - self._clock.now()
-        tracker.defer_remainder(Duration(max(0.1, pause)))
+        tracker.defer_remainder(Duration(found.pause))
 
-    def _mine(self, store: Store, shard: int) -> list[live.LiveState]:
-        return [
-            standing
-            for standing in live.standings(store).values()
-            if zlib.crc32(standing.record.name.encode()) % SHARDS == shard
-            and branch_of(standing.record.config.policy) == self._branch
-            and (not self._only or standing.record.name in self._only)
-        ]
+    def _stamp(self, reading: Reading) -> Timestamp:
+        now = self._clock.now()
+        expiry = self._branch.due(reading.snap) + allowed_lateness(self._branch)
+        # Half of the lag is left for the way there, and for workers whose clocks differ.
+        return super()._stamp(reading) if now < expiry + _WATERMARK_LAG / 2 else Timestamp.of(now)
 
 
 class PollBuckets(beam.PTransform):
     """Yields a `Reading` for each open bucket, stamped just before its due time.
 
     With `stream_ids` it polls those once. Without, it polls all of the branch's streams, or those
-    named in `only`, until the job is drained.
+    named in `only`, until the job ends, and leaves heartbeats under the key `job`.
     """
 
     def __init__(
@@ -229,17 +229,18 @@ class PollBuckets(beam.PTransform):
         branch: Policy,
         stream_ids: Sequence[int] | None = None,
         only: Sequence[str] = (),
+        job: str | None = None,
     ) -> None:
         super().__init__()
         self._site, self._clock, self._branch = site, clock, branch
-        self._stream_ids, self._only = stream_ids, only
+        self._stream_ids, self._only, self._job = stream_ids, only, job
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
         poller: _Poller
         if self._stream_ids is None:
             # Not `Create`, which names a step after a line of Beam's source.
             shards = pipeline | "Start" >> beam.Impulse() | "Shards" >> beam.FlatMap(_shards)
-            poller = PollForEverFn(self._site, self._clock, self._branch, self._only)
+            poller = PollForEverFn(self._site, self._clock, self._branch, self._only, self._job)
         else:
             shards = pipeline | "Shards" >> beam.Create([list(self._stream_ids)], reshuffle=False)
             poller = PollOnceFn(self._site, self._clock, self._branch)

@@ -94,8 +94,7 @@ class WindowByPolicy(beam.PTransform):
     def _polled(self, readings: beam.PCollection, policy: Policy) -> beam.PCollection:
         windows = beam.WindowInto(
             window_fn(policy),
-            # A read was made at or after its due time, and so need not wait for a watermark that
-            # another stream's failing source is holding back.
+            # A read was made at or after its due time, and so need not wait for the watermark.
             trigger=trigger.AfterWatermark(early=trigger.AfterCount(1), late=trigger.AfterCount(1)),
             # Reading a bucket again replaces the earlier read, and never adds to it.
             accumulation_mode=trigger.AccumulationMode.DISCARDING,
@@ -116,4 +115,4 @@ def _by_bucket(reading: Reading) -> tuple[str, Reading]:
 
 def _newest(pane: tuple[str, Iterable[Reading]]) -> Iterator[Reading]:
     if readings := list(pane[1]):
-        yield max(readings, key=lambda reading: (reading.epoch, reading.attempt, reading.cursor))
+        yield max(readings, key=lambda r: (r.overdue, r.epoch, r.attempt, r.cursor))

@@ -5,13 +5,15 @@ own. What it gives is recorded, and replayed through TestStream into the rest of
 """
 
 import itertools
+import random
+import threading
 import time
-import zlib
 from dataclasses import dataclass
 
 import pytest
 from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.runners.sdf_utils import RestrictionTrackerView, ThreadsafeRestrictionTracker
+from apache_beam.transforms.window import WindowFn
 from sqlalchemy import case, update
 
 from tests.events.support import enrol
@@ -19,11 +21,16 @@ from tests.transforms.rig import Script, at, hhmm, run
 from tidegate.clock import Clock, iso
 from tidegate.errors import SourceError
 from tidegate.pipelines import graphs
+from tidegate.rules.branches import branch_of, shard_of
 from tidegate.rules.lanes import Lane
+from tidegate.rules.order import ReorderBuffer
 from tidegate.rules.spans import END
-from tidegate.store import notices, open_store, publishing, schema, streams
+from tidegate.steps import shards
+from tidegate.store import log, notices, open_store, publishing, schema, streams
 from tidegate.transforms import WindowByPolicy
-from tidegate.transforms.poll import SHARDS, PollForEverFn, RoundRestrictions, branch_of
+from tidegate.transforms.poll import PollForEverFn, RoundRestrictions
+from tidegate.transforms.publish import PublishLiveFn
+from tidegate.transforms.windows import allowed_lateness, window_fn
 
 # A bucket is due 10 s after its minute ends, and is given up two minutes after that.
 USUAL = {"connection": "db", "timestamp": "ts", "arrival_column": "arrived", "interval": "1m"}
@@ -33,10 +40,15 @@ SHARD = 0
 
 def in_shard(name):
     names = (f"{name}{n}" for n in itertools.count())
-    return next(name for name in names if zlib.crc32(name.encode()) % SHARDS == SHARD)
+    return next(name for name in names if shard_of(name) == SHARD)
 
 
 PLAIN, WAVES, ADDED = map(in_shard, ("plain", "waves", "added"))
+
+
+@pytest.fixture(autouse=True)
+def rounds_wait_for_their_polls(monkeypatch):
+    monkeypatch.setattr(shards, "ROUND_SECONDS", None)
 
 
 @dataclass
@@ -49,6 +61,8 @@ class Round:
 
 class Runner:
     """Resumes one shard whenever it asks to be, and publishes at once what it settled."""
+
+    pinned = None
 
     def __init__(self, project, settings, now):
         self.project, self.settings, self.time = project, {}, at(now)
@@ -83,11 +97,14 @@ class Runner:
         coder = self.provider.restriction_coder()
         self.restriction = coder.decode(coder.encode(tracker.deferred_status()[0]))
         self.watermark = estimator.current_watermark()
+        self.deliver(elements)
+        self.rounds.append(Round(self.time, elements, self.watermark, float(pauses[0])))
+        return self.rounds[-1]
+
+    def deliver(self, elements):
         for stream_id in {int(element.value.stream) for element in elements}:
             self.cursors.setdefault(stream_id, streams.get(self.store, stream_id).live_cursor)
             publishing.publish(self.store, stream_id, Lane.LIVE, END, self.time)
-        self.rounds.append(Round(self.time, elements, self.watermark, float(pauses[0])))
-        return self.rounds[-1]
 
     def unpublish(self):
         """Leave the store as if nothing that was recorded had come down the graph yet."""
@@ -103,19 +120,56 @@ class Runner:
     def readings(self):
         return [element.value for each in self.rounds for element in each.elements]
 
-    def replay(self, watermark_of):
+    def replay(self, stamp_of=lambda element: element.timestamp):
         script, reached = Script(), None
         for each in self.rounds:
             if each.elements:
-                script.add(*((element.timestamp, element.value) for element in each.elements))
-            if watermark_of(each) != reached:
-                script.stream.advance_watermark_to(reached := watermark_of(each), tag="in")
+                script.add(*((stamp_of(element), element.value) for element in each.elements))
+            if each.watermark != reached:
+                script.stream.advance_watermark_to(reached := each.watermark, tag="in")
 
         def rest_of_graph(readings):
             published = graphs.settle({self.branch: readings}, self.site, Clock(self.time))
             return {"published": published, "panes": readings | WindowByPolicy(self.branch)}
 
         return run(script, rest_of_graph)
+
+
+class Unreliable(Runner):
+    """Drops, repeats and delays what goes into the windows, and what leaves the ordering step."""
+
+    def __init__(self, project, settings, now, seed):
+        super().__init__(project, settings, now)
+        self.dice, self.buffers, self.on_the_way = random.Random(seed), {}, {}
+        self.lost = 0
+
+    def pass_on(self, place, items):
+        queue = self.on_the_way.setdefault(place, [])
+        for item in items:
+            copies = self.dice.choices([0, 1, 2], [3, 4, 3])[0]
+            self.lost += not copies
+            delays = self.dice.choices([0, 20, 3000], [6, 3, 1], k=copies)
+            queue += [(self.time + delay, item) for delay in delays]
+        arrived = [item for time, item in queue if time <= self.time]
+        queue[:] = [(time, item) for time, item in queue if time > self.time]
+        return self.dice.sample(arrived, len(arrived))
+
+    def deliver(self, elements):
+        if self.dice.random() < 0.02:
+            self.buffers.clear()
+        released = []
+        for element in self.pass_on("windows", elements):
+            (window,) = window_fn(self.branch).assign(WindowFn.AssignContext(element.timestamp))
+            # No shard's watermark is ahead of the clock.
+            if window.end + allowed_lateness(self.branch) > self.time:
+                reading = element.value
+                fresh = ReorderBuffer(reading.epoch, reading.cursor)
+                released += self.buffers.setdefault(reading.stream, fresh).offer(reading)[0]
+        publish = PublishLiveFn(self.site, self)
+        publish.start_bundle()
+        for reading in self.pass_on("publish", released):
+            publish.process(reading)
+        list(publish.finish_bundle())
 
 
 def table(project, name, *rows):
@@ -151,6 +205,8 @@ def test_no_read_is_dropped_over_retries_waves_a_failing_source_downtime_and_a_t
     created = iso(runner.time)
     runner.until("10:09")
     assert "the warehouse is down" in project.status(PLAIN)["error"]
+    # The failing source keeps no window open.
+    assert runner.watermark > at("10:08")
     spy.fail_from(None)
     runner.time = at("10:13:10")
     runner.until("10:13:30")
@@ -165,7 +221,7 @@ def test_no_read_is_dropped_over_retries_waves_a_failing_source_downtime_and_a_t
     assert all(each.watermark <= each.now and each.pause <= 10 for each in runner.rounds)
     runner.unpublish()
     assert project.values(PLAIN) == []
-    ran = runner.replay(lambda each: each.watermark)
+    ran = runner.replay()
 
     assert sorted(ran["panes"], key=repr) == sorted(runner.readings(), key=repr)
     gaps = {f"{minute:02}": "gap" for minute in range(11)}
@@ -185,10 +241,57 @@ def test_no_read_is_dropped_over_retries_waves_a_failing_source_downtime_and_a_t
     assert [start[14:16] for start, _ in project.values(ADDED)] == ["05", "06", "07"]
     assert notices.totals(runner.store) == {}
 
-    # The proof has teeth: a watermark that only followed the clock would have lost reads.
-    careless = runner.replay(lambda each: each.now)
+    # The proof has teeth: had each read gone in its bucket's own window, some would be lost.
+    careless = runner.replay(lambda element: runner.branch.due(element.value.snap) - 1)
     lost = [reading for reading in runner.readings() if reading not in careless["panes"]]
     assert {(hhmm(r.start), r.rows) for r in lost} >= {("10:00", 8), ("10:04", 1)}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_streams_go_on_whatever_a_runner_drops_repeats_or_delays(project, spy, seed):
+    table(project, PLAIN, "10:00", "10:10>10:31", "10:11>10:31", "10:30", "10:50", "11:00", "11:10")
+    table(project, ADDED, *(f"{hour}:{tens}5" for hour in (10, 11) for tens in range(6)))
+    settings = {name: {"interval": "10m"} for name in (PLAIN, ADDED)}
+    runner = Unreliable(project, settings, "10:10:10", seed)
+
+    # Each bucket is out before the next is due, whose read might have mended the loss.
+    for published, minute in enumerate(range(20, 81, 10), 1):
+        runner.until(at("10:00") + 60 * minute)
+        assert len(project.values(ADDED)) == published
+    runner.until("11:30")
+
+    counts = [
+        (start[11:16], rows if s == "collected" else s) for start, s, rows in project.states(PLAIN)
+    ]
+    assert counts == [
+        *[("10:00", 1), ("10:10", 2), ("10:20", "gap"), ("10:30", 1), ("10:40", "gap")],
+        *[("10:50", 1), ("11:00", 1), ("11:10", 1)],
+    ]
+    for record in runner.records.values():
+        spans = [change.span for change in log.since(runner.store, record.id, 0)]
+        assert spans == sorted(set(spans))
+    assert runner.lost > 5
+    assert sum(stream == ADDED for stream, *_ in spy.reads) == 8
+
+
+def test_a_read_that_hangs_holds_up_neither_its_round_nor_another_stream(project, spy, monkeypatch):
+    monkeypatch.setattr(shards, "ROUND_SECONDS", 0.02)
+    table(project, PLAIN, "10:00")
+    table(project, ADDED, "10:00")
+    runner, answer = Runner(project, {PLAIN: {}, ADDED: {}}, "10:01:10"), threading.Event()
+    spy.before_read = lambda stream, _: stream == PLAIN and answer.wait()
+
+    try:
+        while not project.values(ADDED):
+            runner.resume()
+        runner.time += 15
+        assert runner.resume().pause < 1 and not project.values(PLAIN)
+    finally:
+        answer.set()
+    while not project.values(PLAIN):
+        runner.resume()
+
+    assert len(spy.reads) == 2
 
 
 def test_it_defers_until_the_due_time_and_never_sleeps(project, spy, monkeypatch):

@@ -24,6 +24,9 @@ class ReorderBuffer:
         self, reading: Reading, most_held: int = MOST_HELD
     ) -> tuple[list[Reading], Refusal | None]:
         """Take a reading in. Return those that it frees, oldest first, and its refusal if any."""
+        if reading.overdue:
+            # The ledger says that these come next, whatever was released here and then lost.
+            return [reading], None
         if reading.epoch < self.epoch:
             return [], _refusal(reading, "it was read before the stream was reset or planned anew")
         if reading.epoch > self.epoch:

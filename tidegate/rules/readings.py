@@ -38,6 +38,8 @@ class Reading:
     """What a gap publishes, where it carries its own points."""
     standing: bool = False
     """Whether it only tells how a staged bucket stands, as each poll does until it is published."""
+    overdue: bool = False
+    """Whether it stands for all the settled buckets at the cursor, which are unpublished still."""
 
 
 @dataclass(frozen=True)

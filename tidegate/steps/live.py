@@ -1,9 +1,11 @@
 """One live poll of one stream: read what is due, judge it, and stage it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tidegate import frames
 from tidegate.config.site import Site
@@ -32,8 +34,14 @@ class LiveState:
         return polling.first_unread(self.record.config.policy, self.opened, self.record.live_cursor)
 
     @property
-    def oldest_unsettled(self) -> int:
-        return self.opened[0].snap if self.opened else self.record.live_cursor
+    def settled(self) -> list[Entry]:
+        """The entries at the front, which wait for nothing but to be published."""
+        return list(takewhile(lambda entry: entry.state is not State.WAITING, self.opened))
+
+    @property
+    def settled_at(self) -> float:
+        """When the first of those was settled, or infinity if there is none."""
+        return settled[0].read_at if (settled := self.settled) else math.inf
 
     @property
     def next_poll(self) -> float:
@@ -41,18 +49,18 @@ class LiveState:
         at = polling.next_poll(self.record.config.policy, self.opened, self.record.live_cursor)
         return max(at, self.record.retry_at or at)
 
-    def next_poll_in_flight(self, patience: float) -> float:
-        """Like `next_poll`, where settled buckets may still be on their way to being published.
-
-        They are offered again only after `patience` seconds.
-        """
-        if not self.opened or self.opened[0].state is State.WAITING:
-            return self.next_poll
-        at = (self.record.polled_at or 0) + patience
-        if len(self.opened) < polling.MOST_NEW_BUCKETS:
-            policy = self.record.config.policy
-            at = min(at, polling.next_read(policy, self.opened, self.record.live_cursor))
+    @property
+    def next_read(self) -> float:
+        """Like `next_poll`, where settled buckets are on their way to being published."""
+        if len(self.opened) >= polling.MOST_NEW_BUCKETS and self.settled:
+            return math.inf
+        at = polling.next_read(self.record.config.policy, self.opened, self.record.live_cursor)
         return max(at, self.record.retry_at or at)
+
+    @property
+    def waiting_since(self) -> float:
+        """Since when a collector has had a read or a publish to make. It may lie ahead."""
+        return min(self.settled_at, max(self.next_read, self.record.polled_at or 0))
 
     def is_behind(self, now: float) -> bool:
         """Whether a due bucket has never been read."""

@@ -67,6 +67,30 @@ leases = Table(
     _required("until", Double),
 )
 
+streaming_jobs = Table(
+    "tidegate_streaming_jobs",
+    metadata,
+    _key("key", Text),
+    _required("name", Text),
+    Column("runner_job_id", Text),
+    _required("named", Text),
+    _required("event_streams", Text),
+    _required("submitted_at", Double),
+    _required("start_by", Double),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("error", Text),
+)
+
+heartbeats = Table(
+    "tidegate_heartbeats",
+    metadata,
+    _key("job", Text),
+    _key("branch", Text),
+    _key("shard", Integer),
+    Column("at", Double),
+)
+
 jobs = _per_stream(
     "jobs",
     _required("state", Text),

@@ -1,0 +1,124 @@
+"""One shard of a streaming job's poller: which streams are due, and the polls that are under way.
+
+Polls run on threads that outlive the runner's bundle, since a checkpoint waits for every bundle and
+must not wait for a warehouse. A poll stages what it read, so nothing is lost with the process.
+"""
+
+import math
+import threading
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tidegate.clock import Clock
+from tidegate.config.site import Site
+from tidegate.rules.branches import branch_of, label, shard_of
+from tidegate.rules.policy import Policy
+from tidegate.steps import live
+from tidegate.steps.live import LiveState, Poll
+from tidegate.store import Store, streaming_jobs
+from tidegate.store.retries import with_store
+from tidegate.store.streaming_jobs import Part
+
+AT_ONCE = 4
+"""How many streams one poller reads at a time."""
+LONGEST_PAUSE = 10.0
+"""How often a shard looks for new streams, and leaves its heartbeat."""
+PUBLISH_PATIENCE = 10.0
+"""How long a settled bucket may be on its way through the graph before it is offered again."""
+ROUND_SECONDS = 0.02
+"""How long a round waits for the polls that are under way."""
+
+_BUSY_PAUSE = 0.1
+_SLOW_POLL = 0.5
+
+_turns = threading.Semaphore(AT_ONCE)
+
+
+@dataclass(frozen=True)
+class Round:
+    polls: list[Poll]
+    """Those that have ended since the last round."""
+    overdue: list[LiveState]
+    """The streams whose settled buckets should have been published by now."""
+    pause: float
+
+
+class Shard:
+    """If a runner moves a shard to another process, a poll under way may be made twice."""
+
+    def __init__(
+        self, site: Site, clock: Clock, job: str, branch: Policy, number: int, only: Collection[str]
+    ) -> None:
+        self._site, self._clock, self._job = site, clock, job
+        self._branch, self._number, self._only = branch, number, only
+        self._pool = ThreadPoolExecutor(AT_ONCE, "tidegate-poll")
+        self._under_way: dict[int, Future[Poll | None]] = {}
+        self._next_look = self._next_check = -math.inf
+        self._lock = threading.Lock()
+
+    def round(self) -> Round:
+        """Start the polls that are due, and hand over those that have ended."""
+        with self._lock:
+            now, overdue = self._clock.now(), []
+            # Some runners resume a shard early, and a pinned clock never reaches the next look.
+            if now >= self._next_look or self._clock.pinned is not None:
+                overdue = with_store(self._site, lambda store: self._look(store, now))
+            wait(self._under_way.values(), ROUND_SECONDS)
+            ended = [stream for stream, poll in self._under_way.items() if poll.done()]
+            polls = [poll for stream in ended if (poll := self._under_way.pop(stream).result())]
+            self._next_look = min([self._next_look, *(poll.after.next_read for poll in polls)])
+            pause = 0 if self._under_way else self._next_look - self._clock.now()
+            return Round(polls, overdue, max(_BUSY_PAUSE, pause))
+
+    def _look(self, store: Store, now: float) -> list[LiveState]:
+        mine, overdue = [s for s in live.standings(store).values() if self._is_mine(s)], []
+        if now >= self._next_check or self._clock.pinned is not None:
+            streaming_jobs.beat(store, self._job, Part(label(self._branch), self._number))
+            overdue = [s for s in mine if s.settled_at + PUBLISH_PATIENCE <= now]
+            self._next_check = now + LONGEST_PAUSE
+        self._next_look = self._next_check
+        for state in mine:
+            if state.record.id in self._under_way:
+                continue
+            if state.next_read <= now:
+                self._under_way[state.record.id] = self._pool.submit(self._poll, state.record.id)
+            else:
+                self._next_look = min(self._next_look, state.next_read)
+        return overdue
+
+    def _is_mine(self, state: LiveState) -> bool:
+        record = state.record
+        return (
+            shard_of(record.name) == self._number
+            and branch_of(record.config.policy) == self._branch
+            and (not self._only or record.name in self._only)
+        )
+
+    def _poll(self, stream_id: int) -> Poll | None:
+        site, clock = self._site, self._clock
+        with _turn():
+            return with_store(site, lambda store: live.poll(site, store, stream_id, clock.now()))
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """Keep quick polls few, as more would only compete for the interpreter and the store.
+
+    One that turns out slow is waiting for its source, and gives up its turn.
+    """
+    given_up = threading.Lock()
+
+    def give_up() -> None:
+        if given_up.acquire(blocking=False):
+            _turns.release()
+
+    _turns.acquire()
+    timer = threading.Timer(_SLOW_POLL, give_up)
+    try:
+        timer.start()
+        yield
+    finally:
+        timer.cancel()
+        give_up()
