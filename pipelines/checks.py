@@ -22,11 +22,12 @@ _log = logging.getLogger(__name__)
 
 
 def check_site(site: Site, streams: Iterable[StreamConfig], launch: Launch) -> None:
-    """Raise a `ConfigError` for the first thing that workers could not use, or warn of a doubt."""
-    if launch.dataflow and site.store_url().startswith("sqlite:"):
-        raise ConfigError(
-            "store: Dataflow's workers cannot share a SQLite file. Use a postgresql:// store."
-        )
+    """Raise a `ConfigError` for the first thing that Dataflow's workers could not use.
+
+    Another runner's workers may share this machine's disk, so there each is a warning.
+    """
+    if launch.remote_workers and site.store_url().startswith("sqlite:"):
+        _object(launch, "store", "cannot share a SQLite file. Use a postgresql:// store.")
     if secrets := ", ".join(site.literal_secrets()):
         message = (
             f"{secrets}: a secret that is written out would be readable in the job graph. "
@@ -34,31 +35,29 @@ def check_site(site: Site, streams: Iterable[StreamConfig], launch: Launch) -> N
         )
         if launch.dataflow:
             raise ConfigError(message)
-        _log.warning("%s", message)
-    if launch.dataflow:
+        _warn(launch, message)
+    if launch.remote_workers:
         _check_places(site, list(streams), launch)
 
 
 def check_stream(site: Site, stream: StreamConfig, launch: Launch) -> None:
-    if launch.dataflow and stream.path and not is_url(stream.path):
-        raise _local(f"streams.{stream.name}.path", stream.path)
-    if launch.dataflow and (raw := site.connections.get(stream.connection or "")):
-        _check_section(site, f"connections.{stream.connection}", raw)
+    if not launch.remote_workers:
+        return
+    if stream.path and not is_url(stream.path):
+        _object_to_path(launch, f"streams.{stream.name}.path", stream.path)
+    if raw := site.connections.get(stream.connection or ""):
+        _check_section(site, f"connections.{stream.connection}", raw, launch)
 
 
-def _check_section(site: Site, where: str, raw: Mapping[str, Any]) -> None:
+def _check_section(site: Site, where: str, raw: Mapping[str, Any], launch: Launch) -> None:
     if where.startswith("connections.") and (what := CONNECTIONS.of(raw, where).local_only):
-        raise ConfigError(
-            f"{where}: Dataflow's workers cannot open a local {what}. "
-            "Export its tables as Parquet to gs://… or s3://…."
-        )
+        advice = "Export its tables as Parquet to gs://… or s3://…."
+        _object(launch, where, f"cannot open a local {what}. {advice}")
+    elif (path := _known(raw.get("path"))) and not is_url(path := locate(path, site.base)):
+        _object_to_path(launch, f"{where}.path", path)
     if raw.get("credentials_file"):
-        raise ConfigError(
-            f"{where}.credentials_file: Dataflow's workers cannot read a local key file. "
-            "Leave it out, and give the workers' service account access."
-        )
-    if (path := _known(raw.get("path"))) and not is_url(path := locate(path, site.base)):
-        raise _local(f"{where}.path", path)
+        advice = "Leave it out, and give the workers' service account access."
+        _object(launch, f"{where}.credentials_file", f"cannot read a local key file. {advice}")
 
 
 def _check_places(site: Site, streams: list[StreamConfig], launch: Launch) -> None:
@@ -69,32 +68,52 @@ def _check_places(site: Site, streams: list[StreamConfig], launch: Launch) -> No
     for stream in streams:
         check_stream(site, stream, launch)
     for where, raw in sections.items():
-        _check_section(site, where, raw)
+        _check_section(site, where, raw, launch)
 
     addresses = {f"{where}.url": _known(raw.get("url")) for where, raw in sections.items()}
     for where, address in {"store": site.store_url(), **addresses}.items():
+        if address.startswith("sqlite:"):
+            continue
         if (key := _KEY_FILE.search(address)) and not launch.image:
-            raise ConfigError(
-                f"{where}: {key[1]} names a local file. Put it in the workers' image, and give "
-                "--sdk_container_image."
-            )
+            message = f"{where}: {key[1]} names a local file. Put it in the workers' image"
+            if launch.dataflow:
+                raise ConfigError(f"{message}, and give --sdk_container_image.")
+            _warn(launch, f"{message}, or on their machines.")
         if _THIS_MACHINE.search(address):
-            _log.warning("%s is on this machine, which Dataflow's workers cannot reach.", where)
+            _warn(launch, f"{where} is on this machine, which {_workers(launch)} cannot reach.")
 
     texts = _texts({"store": site.store, **sections})
-    variables = sorted({name for text in texts for name in _VARIABLE.findall(text)})
-    if variables and not launch.image:
-        _log.warning(
-            "Workers read %s from their own environment, which only --sdk_container_image can "
-            "set. ${secret:projects/P/secrets/NAME} needs no image.",
-            ", ".join(variables),
+    names = ", ".join(sorted({name for text in texts for name in _VARIABLE.findall(text)}))
+    if names and not launch.dataflow:
+        _warn(launch, f"Workers read {names} from their own environment, and not from this one.")
+    elif names and not launch.image:
+        _warn(
+            launch,
+            f"Workers read {names} from their own environment, which only --sdk_container_image "
+            "can set. ${secret:projects/P/secrets/NAME} needs no image.",
         )
 
 
-def _local(where: str, path: str) -> ConfigError:
-    return ConfigError(
-        f"{where}: Dataflow's workers cannot reach the local path {path}. Use gs://… or s3://…."
-    )
+def _workers(launch: Launch) -> str:
+    return "Dataflow's workers" if launch.dataflow else "workers on other machines"
+
+
+def _object(launch: Launch, where: str, what_workers_cannot: str) -> None:
+    message = f"{where}: {_workers(launch)} {what_workers_cannot}"
+    if launch.dataflow:
+        raise ConfigError(message)
+    _warn(launch, message)
+
+
+def _object_to_path(launch: Launch, where: str, path: str) -> None:
+    _object(launch, where, f"cannot reach the local path {path}. Use gs://… or s3://….")
+
+
+def _warn(launch: Launch, message: str) -> None:
+    """A stream is checked as the file has it, as the store has it, and when its job is claimed."""
+    if message not in launch.warnings:
+        launch.warnings.add(message)
+        _log.warning("%s", message)
 
 
 def _known(value: object) -> str:

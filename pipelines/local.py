@@ -1,6 +1,5 @@
 """Runs a graph in this process, on the one local runner that gives right results."""
 
-import re
 import threading
 from collections.abc import Callable, Sequence
 
@@ -9,6 +8,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions,
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 
 from tidegate.errors import ConfigError, StoreError, TidegateError, describe, suggest
+from tidegate.pipelines.failures import cause_in
 from tidegate.transforms.counters import NAMESPACE
 
 # Building a graph touches Beam's process-wide registries.
@@ -69,8 +69,5 @@ def run(build: Callable[[beam.Pipeline], None], beam_args: Sequence[str] = ()) -
 
 def _plain(error: Exception) -> TidegateError:
     """Strip the traceback and the step's name that Beam wraps an error in."""
-    text = describe(error)
-    if "Traceback (most recent call last)" in str(error):
-        text = describe(TidegateError(str(error).strip().splitlines()[-1]))
-    text = re.sub(r"^tidegate\.errors\.\w+: | \[while running .*", "", text)
+    text = cause_in(str(error) if "Traceback (most" in str(error) else describe(error))
     return StoreError(text) if text.startswith("The store") else TidegateError(text)

@@ -3,10 +3,11 @@
 import argparse
 import contextlib
 import io
+import logging
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,9 +19,13 @@ from tidegate.errors import ConfigError, describe, suggest
 from tidegate.rules.durations import HOUR, MINUTE, parse_duration
 
 _USUAL_LEASE = 30 * MINUTE
+_USUAL_START = 2 * MINUTE
 _FLEXRS_QUEUE = 6 * HOUR
 _SECRET_OPTIONS = ("s3_secret_access_key", "s3_session_token")
 _WRONG_RESULTS = {"BundleBasedDirectRunner", "TestDirectRunner"}
+_NO_CLUSTER = ("[auto]", "[local]")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,26 @@ class Launch:
     image: str | None
     lease_seconds: int
     """How long a history job may go without a sign of a worker: in the queue, or starting up."""
+    start_seconds: int
+    """The same for a streaming job."""
+    update: bool
+    job_endpoint: str | None
+    """The address of a job server that runs by itself."""
+    flink: bool
+    """Whether the options say that the runner is Flink. A job server may be one all the same."""
+    flink_master: str | None
+    remote_workers: bool
+    """Whether workers may be on other machines."""
+    warnings: set[str] = field(default_factory=set, compare=False)
+    """Those that the checks of the configuration have given."""
 
 
 def read_options(beam_args: Sequence[str], *, streaming: bool) -> Launch:
     """Raise a `ConfigError` for options that cannot work."""
     args, values, unknown, lease = _parse(beam_args)
     runner = _runner(values["runner"])
-    dataflow = any(kind.__name__ == "DataflowRunner" for kind in type(runner).__mro__)
+    kinds = {kind.__name__ for kind in type(runner).__mro__}
+    dataflow = "DataflowRunner" in kinds
     template = values["template_location"]
     # Other runners have options that only their job server knows, and a launcher may be newer.
     if unknown and dataflow and not template:
@@ -68,6 +86,13 @@ def read_options(beam_args: Sequence[str], *, streaming: bool) -> Launch:
     options = PipelineOptions(args, streaming=streaming, job_name=values["job_name"] or "tidegate")
     if errors := PipelineOptionsValidator(options, runner).validate():
         raise ConfigError(" ".join(errors[0].split()))
+    if values["update"] and not dataflow:
+        _log.warning("Only Dataflow knows --update. Here, the job that is running must be stopped.")
+    master = None if values["flink_master"] in _NO_CLUSTER else values["flink_master"]
+    # These runners' workers are in this process, unless the options ask for others.
+    usually_here = "PrismRunner" in kinds or ("FlinkRunner" in kinds and not master)
+    environment = values["environment_type"] or ("LOOPBACK" if usually_here else "DOCKER")
+    usual_lease = _USUAL_LEASE + (_FLEXRS_QUEUE if values["flexrs_goal"] else 0)
     return Launch(
         tuple(args),
         dataflow,
@@ -75,7 +100,13 @@ def read_options(beam_args: Sequence[str], *, streaming: bool) -> Launch:
         template,
         values["job_name"],
         values["sdk_container_image"],
-        lease or _USUAL_LEASE + (_FLEXRS_QUEUE if values["flexrs_goal"] else 0),
+        lease or usual_lease,
+        lease or (usual_lease if dataflow else _USUAL_START),
+        bool(values["update"]) and dataflow,
+        None if dataflow or values["job_endpoint"] == "embed" else values["job_endpoint"],
+        "FlinkRunner" in kinds or bool(master),
+        master,
+        dataflow or not (environment == "LOOPBACK" or "FnApiRunner" in kinds),
     )
 
 

@@ -127,6 +127,18 @@ class Dataflow:
         return {"id": f"job-{number}", "name": name, "currentState": "JOB_STATE_RUNNING"}
 
 
+def age_streaming_jobs(project, minutes):
+    """Heartbeats run on the store's clock, which cannot be pinned."""
+    from tidegate.client.project import Project
+    from tidegate.store import schema
+
+    jobs, beats = schema.streaming_jobs, schema.heartbeats
+    times = [jobs.c[name] for name in ("submitted_at", "start_by", "started_at", "ended_at")]
+    with Project(project.config).store().write() as db:
+        db.execute(jobs.update().values({time: time - 60 * minutes for time in times}))
+        db.execute(beats.update().values(at=beats.c.at - 60 * minutes))
+
+
 class Cloud(Folder):
     """A project with a PostgreSQL store and files on S3."""
 

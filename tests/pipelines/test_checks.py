@@ -4,6 +4,8 @@ from tests.pipelines.support import DRY_RUN, NOW
 from tidegate.client import remote
 from tidegate.client.project import Project
 from tidegate.errors import ConfigError
+from tidegate.pipelines.checks import check_site, check_stream
+from tidegate.pipelines.options import read_options
 from tidegate.store import streams
 
 # Nothing listens here: each of these must be refused before the store is opened.
@@ -11,6 +13,7 @@ STORE = "postgresql://tidegate@127.0.0.1:1/tidegate"
 STREAM = {"timestamp": "ts", "interval": "1h", "history_start": "2024-03-01"}
 IN_A_BUCKET = {"s": {**STREAM, "path": "s3://lake/rows.csv"}}
 IN_A_TABLE = {"s": {**STREAM, "connection": "db", "table": "rows"}}
+POOL = "--environment_config=localhost:1"
 BIGQUERY = {"type": "bigquery", "project": "p", "credentials_file": "key.json"}
 
 FILES = {
@@ -90,6 +93,42 @@ def test_a_file_that_cannot_work_on_dataflow_is_refused(project, monkeypatch, ca
     project.configure(**{"streams": IN_A_BUCKET, "store": STORE, **sections})
 
     assert_refused(project, DRY_RUN, message)
+
+
+ELSEWHERE = {
+    "a job server": ["--runner=PortableRunner", "--job_endpoint=127.0.0.1:1"],
+    "a pool of workers": ["--runner=PrismRunner", "--environment_type=EXTERNAL", POOL],
+    "a Flink cluster": ["--runner=FlinkRunner", "--flink_master=127.0.0.1:1"],
+}
+HERE = {
+    "loopback": [*ELSEWHERE["a job server"], "--environment_type=LOOPBACK"],
+    "Prism": ["--runner=PrismRunner"],
+    "Flink with no cluster": ["--runner=FlinkRunner"],
+}
+
+
+def warnings_of(project, args, caplog):
+    caplog.clear()
+    config, launch = Project(project.config).config, read_options(args, streaming=True)
+    check_site(config.site, config.streams.values(), launch)
+    for stream in config.streams.values():
+        check_stream(config.site, stream, launch)
+    return caplog.messages
+
+
+@pytest.mark.parametrize("case", FILES)
+def test_each_is_one_warning_where_workers_may_be_elsewhere(project, monkeypatch, caplog, case):
+    monkeypatch.setenv("OUT", "/var/out")
+    sections, message = FILES[case]
+    message = message.replace("Dataflow's workers", "workers on other machines")
+    project.configure(**{"streams": IN_A_BUCKET, "store": STORE, **sections})
+
+    for args in ELSEWHERE.values():
+        warnings = warnings_of(project, args, caplog)
+        assert sum(message in each for each in warnings) == 1
+        assert not any("Dataflow" in each or "hunter22" in each for each in warnings)
+    for args in HERE.values():
+        assert all("a secret that" in each for each in warnings_of(project, args, caplog))
 
 
 @pytest.mark.parametrize("case", OPTIONS)

@@ -1,3 +1,5 @@
+import threading
+
 import apache_beam as beam
 import pytest
 from apache_beam.io.restriction_trackers import OffsetRange
@@ -10,10 +12,18 @@ from tidegate.client.enrol import enrol
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.pipelines import graphs, local
-from tidegate.transforms.poll import SHARDS, PollForEverFn, RoundRestrictions, branch_of
+from tidegate.rules.branches import SHARDS, branch_of
+from tidegate.steps import shards
+from tidegate.transforms.followup import FollowUpBehindFn
+from tidegate.transforms.poll import PollForEverFn, RoundRestrictions
 
 STREAM = {"path": "rows.csv", "timestamp": "ts", "interval": "1h"}
 AT_ONE, AT_THREE = "2024-03-01T01:00:00Z", "2024-03-01T03:00:00Z"
+
+
+@pytest.fixture(autouse=True)
+def rounds_wait_for_their_polls(monkeypatch):
+    monkeypatch.setattr(shards, "ROUND_SECONDS", None)
 
 
 def one_impulse(provider, schedule):
@@ -57,13 +67,14 @@ def test_the_streaming_job_is_submitted_under_one_name_and_can_be_updated(cloud,
     cloud.configure({"s": cloud.with_history()})
 
     ran = cloud.run("collect", *dataflow.args, now=NOW)
-    cloud.run("collect", *dataflow.args, "--update", now=NOW)
+    updated = cloud.run("collect", *dataflow.args, "--update", now=NOW)
 
     first, second = dataflow.submitted
     assert first.streaming and first.job["name"] == second.job["name"] == "tidegate-collect"
     assert "replaceJobId" not in first.job and second.job["replaceJobId"] == "job-0"
     assert "`tidegate backfill` submits that of s." in ran.err
     assert cloud.jobs() == {"s": ("PENDING", None)}
+    assert cloud.status()["streaming_job_id"] == "job-1" and "already" not in updated.err
 
 
 def test_the_submitted_streaming_graph_collects_and_delivers(cloud, dataflow, monkeypatch):
@@ -178,6 +189,33 @@ def test_a_sink_that_was_down_is_tried_again_with_nothing_new_to_publish(project
         again()
 
     assert [value for *_, value in samples] == [1] and project.status()["error"] is None
+
+
+def test_a_sink_that_hangs_holds_up_no_bundle_of_a_streaming_job(project):
+    answer, posts = threading.Event(), []
+
+    def prometheus(_, body):
+        answer.wait()
+        posts.append(body)
+        return 200, {}
+
+    with serving(prometheus) as url:
+        project.write("rows.csv", "ts", "2024-03-01T00:10:00Z")
+        project.configure({"s": STREAM}, sinks=[{"type": "prometheus", "url": url}])
+        one_round_then_drain(project, add(project, AT_ONE)["s"], AT_ONE)
+        opened = Project(project.config, AT_ONE)
+        fn = FollowUpBehindFn(opened.site, opened.clock, rechecks=True)
+        fn.setup()
+        try:
+            for _ in range(3):
+                fn.process((0, [opened.record("s").id]))
+                fn.finish_bundle()
+            assert not posts
+        finally:
+            answer.set()
+            fn.teardown()
+
+    assert len(posts) == 1 and project.status()["error"] is None
 
 
 def test_a_pubsub_stream_goes_into_the_streaming_job_and_no_batch_job(cloud, dataflow):

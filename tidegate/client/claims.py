@@ -1,5 +1,6 @@
 """Claims pending history jobs, and submits them together as one batch pipeline."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ from tidegate.errors import ConfigError, Fenced, StoreError, TidegateError, desc
 from tidegate.pipelines import graphs
 from tidegate.pipelines.checks import check_stream
 from tidegate.pipelines.options import Launch
-from tidegate.pipelines.submission import fresh_name, submit
+from tidegate.pipelines.submission import Stopped, fresh_name, submit
 from tidegate.steps.history import Job
 from tidegate.store import JobRecord, JobState, Store, StreamRecord, jobs, streams
 from tidegate.store.leases import Lease
@@ -23,9 +24,16 @@ def jobs_of(project: Project, records: Mapping[str, StreamRecord]) -> dict[str, 
 
 
 def submit_pending(
-    project: Project, records: Mapping[str, StreamRecord], launch: Launch, job_name: str | None
+    project: Project,
+    records: Mapping[str, StreamRecord],
+    launch: Launch,
+    job_name: str | None,
+    stop: threading.Event,
 ) -> list[str]:
-    """Claim and submit pending jobs, and return their names. A failure ends them as FAILED."""
+    """Claim and submit pending jobs, and return their names.
+
+    A failure ends them as FAILED. After `stop`, those that are unfinished are PENDING again.
+    """
     claimed: dict[int, Lease] = {}
     ready: list[Job] = []
     try:
@@ -35,7 +43,12 @@ def submit_pending(
                 if job := _start(project, records[name], lease, launch):
                     ready.append(job)
         if ready:
-            submit_history(project, ready, launch, job_name)
+            submit_history(project, ready, launch, job_name, stop)
+    except Stopped:
+        for stream_id, lease in claimed.items():
+            with suppress(Fenced):
+                jobs.finish(project.store(), stream_id, lease, JobState.PENDING)
+        return []
     except BaseException as error:
         for stream_id, lease in claimed.items():
             with suppress(StoreError):
@@ -50,20 +63,25 @@ def submit_pending(
 
 
 def submit_history(
-    project: Project, ready: Sequence[Job], launch: Launch, job_name: str | None
+    project: Project,
+    ready: Sequence[Job],
+    launch: Launch,
+    job_name: str | None,
+    stop: threading.Event,
 ) -> None:
     def build(pipeline: Any, site: Site) -> None:
         graphs.backfill(pipeline, site, project.clock, ready, follow_up=True)
 
     job_name = job_name or fresh_name("tidegate-backfill")
-    submission = submit(launch, project.site, build, job_name, [job.name for job in ready])
+    names = [job.name for job in ready]
+    submission = submit(launch, project.site, build, job_name, names, stop=stop)
     if submission.job_id:
         # The job is on its way whatever the store says now, and its workers record the id too.
         with suppress(StoreError):
             for job in ready:
                 _note_id(project.store(), job, submission.job_id)
-    if not launch.dataflow:
-        submission.wait()
+    if not launch.dataflow and not submission.wait(stop):
+        raise Stopped
 
 
 def _claim(project: Project, job: JobRecord, launch: Launch) -> Lease | None:

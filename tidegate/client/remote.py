@@ -1,6 +1,7 @@
 """Backfills and collection on a runner that is not local.
 
-A Dataflow job is left to run by itself. Any other is waited for, since its workers may be here.
+A Dataflow job is left to run by itself. Any other is waited for, since its workers may be here,
+and is cancelled if the command is asked to stop.
 """
 
 import logging
@@ -21,6 +22,7 @@ from tidegate.store import JobState, Store, StreamRecord, jobs, registry, stream
 
 if TYPE_CHECKING:
     from tidegate.pipelines.options import Launch
+    from tidegate.pipelines.submission import Submission
 
 _WATCH_PAUSE = 5.0
 
@@ -49,19 +51,19 @@ def backfill(
     if watch and (launch.dry_run or launch.template):
         raise ConfigError("--watch goes with neither --dry_run nor --template_location.")
     if launch.dry_run:
-        return _rehearse_backfill(project, names, launch)
+        return _rehearse_backfill(project, names, launch, stop)
     records = enrol(project, with_history(project, names), outcome)
     revive_unstarted(project, records.values())
     if watch:
         _watch(project, names, launch, stop)
         return Outcome()
 
-    submitted = submit_pending(project, records, launch, launch.job_name)
+    submitted = submit_pending(project, records, launch, launch.job_name, stop)
     while submitted and not launch.dataflow and not stop.is_set():
-        submitted = submit_pending(project, records, launch, launch.job_name)
+        submitted = submit_pending(project, records, launch, launch.job_name, stop)
     for name, job in jobs_of(project, records).items():
         report_job(outcome, name, job)
-        if job.state is JobState.PENDING:
+        if job.state is JobState.PENDING and not stop.is_set():
             _log.warning(
                 "%s stays PENDING: at most %s jobs run at once (max_concurrent_backfills). "
                 "Submit again later, or use --watch.",
@@ -74,17 +76,24 @@ def backfill(
         return Outcome()
     if launch.template and not outcome.errors:
         # A launch that writes no job counts as failed.
-        submit_history(project, [], launch, launch.job_name)
+        submit_history(project, [], launch, launch.job_name, stop)
     return outcome
 
 
 def collect(
-    project: Project, names: Sequence[str], beam_args: Sequence[str], *, once: bool
+    project: Project,
+    names: Sequence[str],
+    beam_args: Sequence[str],
+    *,
+    once: bool,
+    stop: threading.Event | None = None,
 ) -> Outcome:
     """Submit a streaming job, or with `once` a batch job that does all that is due."""
+    from tidegate.client.streaming_launch import StreamingLaunch
     from tidegate.pipelines import graphs
-    from tidegate.pipelines.submission import fresh_name, submit
+    from tidegate.pipelines.submission import Stopped, fresh_name, submit
 
+    stop = stop or threading.Event()
     launch, outcome = _checked(project, names, beam_args, streaming=not once), Outcome()
     wanted = _collectable(project, names, outcome, once=once)
     if launch.dry_run:
@@ -103,18 +112,21 @@ def collect(
         return outcome
 
     def build(pipeline: Any, site: Site) -> None:
-        if once:
-            graphs.tick(pipeline, site, project.clock, records.values(), follow_up=True)
-        else:
-            graphs.streaming(pipeline, site, project.clock, records.values(), names)
+        graphs.tick(pipeline, site, project.clock, records.values(), follow_up=True)
 
-    # One name for the streaming job: Dataflow then refuses a second, and --update finds the first.
-    name = launch.job_name or (fresh_name("tidegate-collect") if once else "tidegate-collect")
-    submission = submit(launch, project.site, build, name, list(records), streaming=not once)
+    job: Submission | StreamingLaunch
+    try:
+        if once:
+            name = launch.job_name or fresh_name("tidegate-collect")
+            job = submit(launch, project.site, build, name, list(records), stop=stop)
+        else:
+            job = StreamingLaunch(project, launch, list(records.values()), names).submit(stop)
+    except Stopped as stopped:
+        _log.info("%s", stopped)
+        return outcome
     if not launch.dry_run:
         _tell_what_is_left(project, records, names, once=once)
-    if not launch.dataflow:
-        submission.wait()
+    if not launch.dataflow and job.wait(stop):
         for record in current(project, list(records)).values():
             if record.error:
                 outcome.fail(record.name, record.error)
@@ -168,7 +180,7 @@ def _watch(project: Project, names: Sequence[str], launch: "Launch", stop: threa
                 enrol(project, with_history(project, names), Outcome())
                 edited = False
             records, job_name = current(project, names), launch.job_name
-            submit_pending(project, records, launch, job_name and fresh_name(job_name))
+            submit_pending(project, records, launch, job_name and fresh_name(job_name), stop)
             for name, job in jobs_of(project, records).items():
                 if states.get(name) != job.state:
                     states[name] = job.state
@@ -180,7 +192,9 @@ def _watch(project: Project, names: Sequence[str], launch: "Launch", stop: threa
         stop.wait(_WATCH_PAUSE)
 
 
-def _rehearse_backfill(project: Project, names: Sequence[str], launch: "Launch") -> Outcome:
+def _rehearse_backfill(
+    project: Project, names: Sequence[str], launch: "Launch", stop: threading.Event
+) -> Outcome:
     from tidegate.client.claims import submit_history
 
     outcome, ready = Outcome(), []
@@ -197,7 +211,7 @@ def _rehearse_backfill(project: Project, names: Sequence[str], launch: "Launch")
                 ready.append(load_job(store, record.id, lease, now))
             elif job := jobs.get(store, record.id):
                 report_job(outcome, name, job)
-    submit_history(project, ready, launch, launch.job_name)
+    submit_history(project, ready, launch, launch.job_name, stop)
     return outcome
 
 

@@ -70,7 +70,7 @@ def collect(
     if not is_local(beam_args):
         from tidegate.client import remote
 
-        return remote.collect(project, names, beam_args, once=once)
+        return remote.collect(project, names, beam_args, once=once, stop=stop)
     check_local_options(beam_args)
     _warn_about_sinks(project)
     stop = stop or threading.Event()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tidegate.client.project import Project
+from tidegate.client.streaming import Coverage, coverage
 from tidegate.clock import utc
 from tidegate.errors import ConfigError
 from tidegate.store import (
@@ -31,9 +32,9 @@ class StreamStatus:
     last_evaluated: datetime | None = None
     """The start of the newest bucket that the backfill has read."""
     error: str | None = None
-    """What is wrong with the job, the source, a recheck, scoring or a sink."""
+    """What is wrong with a job, the source, a recheck, scoring or a sink."""
     job_id: str | None = None
-    """The runner's id for the job, if it was submitted to one."""
+    """The runner's id for the history job, if it was submitted to one."""
     published_until: datetime | None = None
     behind_seconds: float | None = None
     """How long the oldest unpublished live bucket has been due."""
@@ -45,6 +46,8 @@ class StreamStatus:
     rejected_rows: int = 0
     refused: int = 0
     enabled: bool = True
+    streaming_job_id: str | None = None
+    """The runner's id for the streaming job that collects it, or that should."""
 
 
 def statuses(project: Project, names: Sequence[str] = ()) -> list[StreamStatus]:
@@ -54,7 +57,7 @@ def statuses(project: Project, names: Sequence[str] = ()) -> list[StreamStatus]:
     with store.read():
         stored, all_jobs = streams.everything(store), jobs.everything(store)
         tallies, counts = ledger.tallies(store), notices.totals(store)
-        cursors = log.all_cursors(store)
+        cursors, covered = log.all_cursors(store), coverage(store, stored.values())
     failing: dict[int, dict[str, str]] = {}
     for (stream_id, follower), cursor in cursors.items():
         if cursor.error:
@@ -65,8 +68,10 @@ def statuses(project: Project, names: Sequence[str] = ()) -> list[StreamStatus]:
             rows.append(StreamStatus(name, enabled=project.config.streams[name].enabled))
             continue
         job, tally = all_jobs.get(record.id), tallies.get(record.id, Tally())
+        streaming = covered.get(record.id, Coverage())
         errors = [
             job.error if job else None,
+            streaming.error,
             record.error,
             _refused_change(project, record),
             *_follower_errors(project, name, failing.get(record.id, {})),
@@ -90,6 +95,7 @@ def statuses(project: Project, names: Sequence[str] = ()) -> list[StreamStatus]:
                 rejected_rows=counts.get((record.id, "rejected"), 0),
                 refused=sum(counts.get((record.id, kind), 0) for kind in ("refused", "sink")),
                 enabled=collected,
+                streaming_job_id=streaming.job_id,
             )
         )
     return rows
