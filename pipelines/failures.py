@@ -6,11 +6,13 @@ from tidegate.errors import TidegateError, describe
 
 _TRACEBACK = "Traceback (most recent call last):"
 _JAVA_CAUSE = "\nCaused by: "
-_WRONG_SAVEPOINT = "Cannot map checkpoint/savepoint state"
-_START_AFRESH = (
-    "The savepoint is from a job with other steps. Leave out --savepoint_path: polled streams "
-    "lose nothing, since the store holds all that they need."
-)
+_EXPLAINED = {
+    "Cannot map checkpoint/savepoint state": (
+        "The savepoint is from a job with other steps. Leave out --savepoint_path: polled streams "
+        "lose nothing, since the store holds all that they need."
+    ),
+    "CANCELLED: client cancelled": "A Python worker has gone. It may have run out of memory.",
+}
 _WRAPPING = re.compile(
     r"^(RuntimeError: )?tidegate\.errors\.\w+: |^(?:[a-z]\w*\.)+(?=[A-Z])| \[while running .*"
 )
@@ -24,6 +26,5 @@ def cause_in(report: str) -> str:
     else:
         lines = report.rpartition(_JAVA_CAUSE)[2].strip().splitlines()
     cause = _WRAPPING.sub("", lines[0]) if lines else ""
-    if _WRONG_SAVEPOINT in report:
-        return _START_AFRESH
+    cause = next((plain for sign, plain in _EXPLAINED.items() if sign in cause), cause)
     return describe(TidegateError(cause)) or "The runner gave no cause."

@@ -17,6 +17,8 @@ STREAMING_OPTIONS = (
     "--max_bundle_time_mills=250",
 )
 BATCH_OPTIONS = (
+    # On Flink 1, Beam otherwise uses the DataSet API, and there it ignores the next two.
+    "--use_data_stream_for_batch",
     # Together they outlast the 50 s in which Flink, by default, misses a dead TaskManager.
     "--number_of_execution_retries=12",
     "--execution_retry_delay=5000",
@@ -42,14 +44,18 @@ class Cluster:
         """Return Flink's word for it, or None if Flink does not know the job."""
         return next((job["state"] for job in self._jobs() if job["jid"] == job_id), None)
 
+    def cause(self, job_id: str) -> str:
+        """Return why a job failed. The list of its exceptions may be some seconds out of date."""
+        result = self._call("GET", f"jobs/{job_id}/execution-result").get(
+            "job-execution-result", {}
+        )
+        return cause_in(result.get("failure-cause", {}).get("stack-trace", ""))
+
     def last_failure(self, job_id: str) -> tuple[int, str] | None:
         """Return the time and the cause of the job's newest failure, which it may have survived."""
         found = self._call("GET", f"jobs/{job_id}/exceptions?maxExceptions=1")
-        for entry in found["exceptionHistory"]["entries"]:
-            return entry["timestamp"], cause_in(entry["stacktrace"])
-        if found.get("root-exception"):
-            return found["timestamp"], cause_in(found["root-exception"])
-        return None
+        entries = found["exceptionHistory"]["entries"]
+        return (entries[0]["timestamp"], cause_in(entries[0]["stacktrace"])) if entries else None
 
     def cancel(self, job_id: str) -> None:
         self._call("PATCH", f"jobs/{job_id}?mode=cancel")

@@ -125,8 +125,7 @@ class FlinkJob(Job):
         return ends.get(state, State.RUNNING)
 
     def cause(self) -> str:
-        failure = self._cluster.last_failure(self.id)
-        return failure[1] if failure else cause_in("")
+        return self._cluster.cause(self.id)
 
     def cancel(self) -> None:
         self._cluster.cancel(self.id)

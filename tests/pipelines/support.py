@@ -137,6 +137,8 @@ def age_streaming_jobs(project, minutes):
     with Project(project.config).store().write() as db:
         db.execute(jobs.update().values({time: time - 60 * minutes for time in times}))
         db.execute(beats.update().values(at=beats.c.at - 60 * minutes))
+        polled_at = schema.streams.c.polled_at
+        db.execute(schema.streams.update().values(polled_at=polled_at - 60 * minutes))
 
 
 class Cloud(Folder):

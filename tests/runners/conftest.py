@@ -1,0 +1,1 @@
+from tests.runners.support import live  # noqa: F401

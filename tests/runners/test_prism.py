@@ -1,0 +1,43 @@
+import signal
+
+import pytest
+
+from tests.support.runners import PRISM
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def test_streams_go_on_past_their_gaps_until_the_launcher_is_stopped(live, prism):
+    # Prism keeps one shard's watermark for all, and a gap is found just as its window expires.
+    live.configure({name: live.table(delay="1s") for name in "abcdefgh"})
+
+    launcher = live.launch("collect", *prism.args)
+    live.goes_on(35)
+
+    live.assert_exact()
+    assert live.errors() == {}
+    assert live.status("a")["streaming_job_id"] == launcher.job_id
+    assert "other machines" not in launcher.said
+
+    launcher.process.send_signal(signal.SIGTERM)
+
+    assert launcher.exit_status() == 0
+    assert f"Cancelled the job {launcher.job_id}." in launcher.said
+    assert live.errors() == {} and live.status("a")["streaming_job_id"] is None
+
+
+@pytest.mark.usefixtures("prism")
+def test_a_backfill_and_a_batch_of_collection_on_a_prism_that_beam_starts(live):
+    live.configure({"s": live.table(history_start=live.minutes_ago(5), chunk="1m")})
+    own_prism = ["--runner=PrismRunner", f"--prism_location={PRISM}"]
+
+    backfill = live.launch("backfill", *own_prism, "--now", live.minutes_ago(1))
+    assert backfill.exit_status() == 0
+    assert live.status()["job_id"] == backfill.job_id
+    assert (
+        live.launch("collect", "--once", *own_prism, "--now", live.minutes_ago(0)).exit_status()
+        == 0
+    )
+
+    live.assert_exact()
+    assert live.status()["published_until"] > live.minutes_ago(0.5)
