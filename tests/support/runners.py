@@ -88,7 +88,7 @@ class JobManager(_Java):
             "rest.address": HOST,
             "rest.bind-address": HOST,
             "rest.port": self.port,
-            "web.refresh-interval": 500,
+            "web.refresh-interval": 1000,
             "taskmanager.host": HOST,
             "taskmanager.bind-host": HOST,
             "taskmanager.cpu.cores": 1,
@@ -157,8 +157,7 @@ class WorkerPool(Server):
         self._python, self._environment = Path(python), environment
 
     def command(self):
-        main = "apache_beam.runners.worker.worker_pool_main"
-        return [self._python, "-m", main, "--service_port", self.port]
+        return [self._python, "-P", Path(__file__).with_name("worker_pool.py"), self.port]
 
     def process_options(self):
         path = os.pathsep.join([str(self._python.parent), os.environ["PATH"]])
