@@ -14,7 +14,7 @@ STREAMING_OPTIONS = (
     # Behind an Impulse there is none, and the branch never starts.
     "--finish_bundle_before_checkpointing",
     # A bucket waits this long in each of the graph's three stages.
-    "--max_bundle_time_mills=250",
+    "--max_bundle_time_mills=100",
 )
 BATCH_OPTIONS = (
     # On Flink 1, Beam otherwise uses the DataSet API, and there it ignores the next two.
@@ -23,6 +23,9 @@ BATCH_OPTIONS = (
     "--number_of_execution_retries=12",
     "--execution_retry_delay=5000",
 )
+
+ENDS = {"FINISHED": "DONE", "CANCELED": "CANCELLED", "FAILED": "FAILED"}
+"""The states in which a job is over, and Beam's names for them."""
 
 _TIMEOUT = 10
 

@@ -18,8 +18,8 @@ from tidegate.store.retries import with_store
 
 _SHARDS = 4
 """Few, because the streams that are followed up together share their BigQuery statements."""
-_BUNDLE_SECONDS = 0.5
-"""How long a streaming job's bundle waits for its follow-up."""
+_GATHER_SECONDS = 2
+"""How long a streaming job's follow-up waits for more streams to serve together."""
 _LEFT_ALONE = 300
 """How long a due bucket must stay unread before it is clear that no other collector has it."""
 _NO_BRANCH = (
@@ -88,6 +88,7 @@ class FollowUpBehindFn(FollowUpFn):
 
     def setup(self) -> None:
         self._pool, self._lock = ThreadPoolExecutor(1, "tidegate-follow-up"), threading.Lock()
+        self._ending = threading.Event()
         self._wanted: set[int] = set()
         self._runs: list[Future[None]] = []
 
@@ -99,15 +100,17 @@ class FollowUpBehindFn(FollowUpFn):
         # One run that has yet to begin takes all that is wanted by then.
         if all(run.running() or run.done() for run in self._runs):
             self._runs.append(self._pool.submit(self._follow_up_wanted))
-        ended, under_way = wait(self._runs, _BUNDLE_SECONDS)
+        ended, under_way = wait(self._runs, timeout=0)
         self._runs = list(under_way)
         for run in ended:
             run.result()
 
     def teardown(self) -> None:
+        self._ending.set()
         self._pool.shutdown()
 
     def _follow_up_wanted(self) -> None:
+        self._ending.wait(_GATHER_SECONDS)
         with self._lock:
             wanted, self._wanted = self._wanted, set()
         if wanted:

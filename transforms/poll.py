@@ -1,5 +1,6 @@
 """Live collection's source: a splittable DoFn, bounded for one tick and unbounded for streaming."""
 
+import gc
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -185,6 +186,10 @@ class PollForEverFn(_Poller):
     ) -> None:
         super().__init__(site, clock, branch)
         self._only, self._job = frozenset(only), job or uuid.uuid4().hex
+
+    def setup(self) -> None:
+        # As the command does: with Beam loaded, the default pace costs a large share of the time.
+        gc.set_threshold(50_000, 3, 3)
 
     @beam.DoFn.unbounded_per_element()
     def process(

@@ -14,7 +14,7 @@ from tidegate.errors import Fenced
 from tidegate.rules.lanes import Lane
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.spans import END
-from tidegate.steps import history, live
+from tidegate.steps import admission, history, live
 from tidegate.steps.history import Job
 from tidegate.store import Store, jobs, notices, publishing
 from tidegate.store.notices import Notice
@@ -72,9 +72,12 @@ class PublishLiveFn(beam.DoFn):
         self._until[stream_id] = max(reading.following, self._until.get(stream_id, reading.snap))
 
     def finish_bundle(self) -> Iterator[Any]:
-        for stream_id, until in self._until.items():
-            with_store(self._site, partial(self._publish, stream_id, until))
-            yield beam.window.GlobalWindows.windowed_value_at_end_of_window(stream_id)
+        if not self._until:
+            return
+        with admission.turn(urgent=True):
+            for stream_id, until in self._until.items():
+                with_store(self._site, partial(self._publish, stream_id, until))
+        yield from map(beam.window.GlobalWindows.windowed_value_at_end_of_window, self._until)
 
     def _publish(self, stream_id: int, until: int, store: Store) -> None:
         with suppress(Fenced):
@@ -96,15 +99,17 @@ class CatchUpFn(beam.DoFn):
         yield stream[0]
 
     def _catch_up(self, stream_id: int, now: float, store: Store) -> None:
-        standing = live.standing(store, stream_id)
-        while standing and standing.is_behind(now) and not standing.record.error:
+        while True:
+            # First of all, what the runner may have dropped on its way through the graph.
+            with suppress(Fenced):
+                _count(publishing.publish(store, stream_id, Lane.LIVE, END, now))
+            state = live.standing(store, stream_id)
+            if not state or not state.is_behind(now) or state.record.error:
+                return
             if poll := live.poll(self._site, store, stream_id, now):
                 counters.late_rows.inc(poll.late_rows)
                 counters.rejected_rows.inc(poll.rejected_rows)
                 counters.failed_reads.inc(poll.failed)
-            with suppress(Fenced):
-                _count(publishing.publish(store, stream_id, Lane.LIVE, END, now))
-            standing = live.standing(store, stream_id)
 
 
 class RecordRefusalFn(beam.DoFn):

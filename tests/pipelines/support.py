@@ -19,6 +19,7 @@ DATAFLOW = [
     # Saves a run of `pip freeze`.
     "--experiments=disable_logging_submission_environment",
 ]
+ELSEWHERE = ["--runner=tests.pipelines.runner.Elsewhere", "--environment_type=LOOPBACK"]
 DRY_RUN = [*DATAFLOW, "--dry_run=true", "--temp_location=gs://fake/tmp"]
 
 

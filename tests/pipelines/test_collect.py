@@ -7,7 +7,7 @@ from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.runners.sdf_utils import RestrictionTrackerView, ThreadsafeRestrictionTracker
 from apache_beam.transforms.periodicsequence import ImpulseSeqGenRestrictionProvider
 
-from tests.pipelines.support import NOW, serving
+from tests.pipelines.support import ELSEWHERE, NOW, serving
 from tidegate.client.enrol import enrol
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
@@ -15,7 +15,7 @@ from tidegate.pipelines import graphs, local
 from tidegate.rules.branches import SHARDS, branch_of
 from tidegate.steps import shards
 from tidegate.transforms.followup import FollowUpBehindFn
-from tidegate.transforms.poll import PollForEverFn, RoundRestrictions
+from tidegate.transforms.poll import PollForEverFn, PollOnceFn, RoundRestrictions
 
 STREAM = {"path": "rows.csv", "timestamp": "ts", "interval": "1h"}
 AT_ONE, AT_THREE = "2024-03-01T01:00:00Z", "2024-03-01T03:00:00Z"
@@ -124,6 +124,16 @@ def test_once_is_a_batch_job_that_catches_up_however_many_polls_it_takes(cloud, 
     assert [row["behind_seconds"] for row in cloud.rows("status", now=NOW)] == [0, 0]
 
 
+def test_once_publishes_what_the_runner_dropped(project, monkeypatch):
+    project.write("rows.csv", "ts", "2024-03-01T00:10:00Z")
+    project.configure({"s": STREAM})
+    monkeypatch.setattr(PollOnceFn, "_offer", lambda *_: ())
+
+    project.run("collect", "--once", *ELSEWHERE, now=AT_ONE)
+
+    assert project.values() == [("2024-03-01T00:00:00Z", 1)]
+
+
 def test_a_drain_neither_gives_up_an_open_bucket_nor_publishes_a_held_one(project):
     project.write("rows.csv", "ts", "2024-03-01T00:10:00Z", "2024-03-01T02:10:00Z")
     project.configure({"s": {**STREAM, "backfill_policy": 3}})
@@ -192,9 +202,10 @@ def test_a_sink_that_was_down_is_tried_again_with_nothing_new_to_publish(project
 
 
 def test_a_sink_that_hangs_holds_up_no_bundle_of_a_streaming_job(project):
-    answer, posts = threading.Event(), []
+    asked, answer, posts = threading.Event(), threading.Event(), []
 
     def prometheus(_, body):
+        asked.set()
         answer.wait()
         posts.append(body)
         return 200, {}
@@ -210,6 +221,7 @@ def test_a_sink_that_hangs_holds_up_no_bundle_of_a_streaming_job(project):
             for _ in range(3):
                 fn.process((0, [opened.record("s").id]))
                 fn.finish_bundle()
+                asked.wait()
             assert not posts
         finally:
             answer.set()

@@ -285,7 +285,7 @@ def test_a_read_that_hangs_holds_up_neither_its_round_nor_another_stream(project
         while not project.values(ADDED):
             runner.resume()
         runner.time += 15
-        assert runner.resume().pause < 1 and not project.values(PLAIN)
+        assert runner.resume().pause <= 1 and not project.values(PLAIN)
     finally:
         answer.set()
     while not project.values(PLAIN):

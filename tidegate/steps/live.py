@@ -107,9 +107,9 @@ def poll(site: Site, store: Store, stream_id: int, now: float) -> Poll | None:
     before = standing(store, stream_id)
     if before is None:
         return None
-    counts, failed = (0, 0, 0), False
+    failed = False
     try:
-        counts = _read_and_stage(site, store, before, now)
+        return _read_and_stage(site, store, before, now)
     except Fenced:
         pass  # The next poll reads under the new settings.
     except StoreError:
@@ -118,12 +118,10 @@ def poll(site: Site, store: Store, stream_id: int, now: float) -> Poll | None:
         failed = True
         _record_failure(store, before.record, describe(error), now)
     after = standing(store, stream_id)
-    return Poll(after, *counts, failed) if after else None
+    return Poll(after, failed=failed) if after else None
 
 
-def _read_and_stage(
-    site: Site, store: Store, before: LiveState, now: float
-) -> tuple[int, int, int]:
+def _read_and_stage(site: Site, store: Store, before: LiveState, now: float) -> Poll | None:
     record, stream = before.record, before.record.config
     buckets = polling.to_read(
         stream.policy,
@@ -135,7 +133,8 @@ def _read_and_stage(
     )
     if not buckets:
         streams.update(store, record.id, polled_at=now, error=None, failures=0, retry_at=None)
-        return 0, 0, 0
+        after = standing(store, record.id)
+        return Poll(after) if after else None
     closed = _recently_closed(store, before, buckets[0].snap)
     with source_of(site, store, record) as source:
         result = source.read([*(Bucket(e.snap, e.start, e.end) for e in closed), *buckets], now)
@@ -151,9 +150,11 @@ def _read_and_stage(
         )
         rejected = record_rejects(store, record, result, now)
         streams.update(store, record.id, polled_at=now, error=None, failures=0, retry_at=None)
+        after = standing(store, record.id)
     waited = {entry.snap for entry in before.opened if entry.state is State.WAITING}
     late = sum(max(0, seen[entry.snap] - entry.rows - entry.late_rows) for entry in closed)
-    return sum(entry.snap in waited for entry in taken), late, rejected
+    retried = sum(entry.snap in waited for entry in taken)
+    return Poll(after, retried, late, rejected) if after else None
 
 
 def _recently_closed(store: Store, before: LiveState, first: int) -> list[Entry]:

@@ -6,16 +6,16 @@ must not wait for a warehouse. A poll stages what it read, so nothing is lost wi
 
 import math
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tidegate.clock import Clock
 from tidegate.config.site import Site
 from tidegate.rules.branches import branch_of, label, shard_of
 from tidegate.rules.policy import Policy
-from tidegate.steps import live
+from tidegate.sources.sql.reuse import reusing_connections
+from tidegate.steps import admission, live
 from tidegate.steps.live import LiveState, Poll
 from tidegate.store import Store, streaming_jobs
 from tidegate.store.retries import with_store
@@ -27,13 +27,12 @@ LONGEST_PAUSE = 10.0
 """How often a shard looks for new streams, and leaves its heartbeat."""
 PUBLISH_PATIENCE = 10.0
 """How long a settled bucket may be on its way through the graph before it is offered again."""
-ROUND_SECONDS = 0.02
-"""How long a round waits for the polls that are under way."""
+ROUND_SECONDS = 0.05
+"""How long a round waits for the polls that it has started."""
 
-_BUSY_PAUSE = 0.1
-_SLOW_POLL = 0.5
-
-_turns = threading.Semaphore(AT_ONCE)
+_SHORTEST_PAUSE = 0.1
+_BUSY_PAUSE = 1.0
+"""Polls that end meanwhile go down the graph together, and a runner's cost is by the bundle."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,12 @@ class Shard:
             # Some runners resume a shard early, and a pinned clock never reaches the next look.
             if now >= self._next_look or self._clock.pinned is not None:
                 overdue = with_store(self._site, lambda store: self._look(store, now))
-            wait(self._under_way.values(), ROUND_SECONDS)
+                wait(self._under_way.values(), ROUND_SECONDS)
             ended = [stream for stream, poll in self._under_way.items() if poll.done()]
             polls = [poll for stream in ended if (poll := self._under_way.pop(stream).result())]
             self._next_look = min([self._next_look, *(poll.after.next_read for poll in polls)])
-            pause = 0 if self._under_way else self._next_look - self._clock.now()
-            return Round(polls, overdue, max(_BUSY_PAUSE, pause))
+            pause = max(_SHORTEST_PAUSE, self._next_look - self._clock.now())
+            return Round(polls, overdue, min(pause, _BUSY_PAUSE) if self._under_way else pause)
 
     def _look(self, store: Store, now: float) -> list[LiveState]:
         mine, overdue = [s for s in live.standings(store).values() if self._is_mine(s)], []
@@ -98,27 +97,5 @@ class Shard:
 
     def _poll(self, stream_id: int) -> Poll | None:
         site, clock = self._site, self._clock
-        with _turn():
+        with admission.turn(), reusing_connections():
             return with_store(site, lambda store: live.poll(site, store, stream_id, clock.now()))
-
-
-@contextmanager
-def _turn() -> Iterator[None]:
-    """Keep quick polls few, as more would only compete for the interpreter and the store.
-
-    One that turns out slow is waiting for its source, and gives up its turn.
-    """
-    given_up = threading.Lock()
-
-    def give_up() -> None:
-        if given_up.acquire(blocking=False):
-            _turns.release()
-
-    _turns.acquire()
-    timer = threading.Timer(_SLOW_POLL, give_up)
-    try:
-        timer.start()
-        yield
-    finally:
-        timer.cancel()
-        give_up()

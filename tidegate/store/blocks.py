@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 
 from tidegate import frames
 from tidegate.store.database import Store
@@ -21,6 +21,17 @@ _LARGEST = 100_000
 # A new bucket joins the block before it while that has fewer rows, so that a year of live
 # buckets is not a year of tiny blocks.
 _SMALL = 2_000
+
+# Built once: building a statement costs more than running it, and these run for every bucket.
+_OF_LAYER = (blocks.c.stream_id == bindparam("id")) & (blocks.c.layer == bindparam("of"))
+_BEFORE = select(blocks.c.lo, blocks.c.size).where(_OF_LAYER, blocks.c.hi <= bindparam("first"))
+_BEFORE = _BEFORE.order_by(blocks.c.hi.desc()).limit(1)
+_TOUCHED = _OF_LAYER & (blocks.c.hi > bindparam("first")) & (blocks.c.lo < bindparam("stop"))
+_READ, _DELETE, _INSERT = (
+    select(blocks.c.data).where(_TOUCHED),
+    delete(blocks).where(_TOUCHED),
+    insert(blocks),
+)
 
 
 def read(
@@ -56,21 +67,17 @@ def replace(
     """Make `frame` all that these buckets hold. The caller holds the stream's lock."""
     if not snaps:
         return
-    lo, hi = min(snaps), max(snaps) + 1
+    place = {"id": stream_id, "of": layer, "first": min(snaps), "stop": max(snaps) + 1}
     with store.write() as db:
-        before = select(blocks.c.lo, blocks.c.size).where(*_overlapping(stream_id, layer))
-        before = before.where(blocks.c.hi <= lo).order_by(blocks.c.hi.desc()).limit(1)
-        if 0 < len(frame) < _SMALL and (last := db.execute(before).first()) and last.size < _SMALL:
-            lo = last.lo
-        touched = _overlapping(stream_id, layer, lo, hi)
-        old = [
-            frames.from_bytes(data) for data in db.scalars(select(blocks.c.data).where(*touched))
-        ]
+        last = db.execute(_BEFORE, place).first() if 0 < len(frame) < _SMALL else None
+        if last and last.size < _SMALL:
+            place["first"] = last.lo
+        old = [frames.from_bytes(data) for data in db.scalars(_READ, place)]
         if old:
-            db.execute(delete(blocks).where(*touched))
+            db.execute(_DELETE, place)
         parts = [part for part in (*(frames.without(o, snaps) for o in old), frame) if len(part)]
         for block in _blocks(frames.ordered(frames.concat(parts))):
-            db.execute(insert(blocks), {"stream_id": stream_id, "layer": layer, **block})
+            db.execute(_INSERT, {"stream_id": stream_id, "layer": layer, **block})
 
 
 def clear(store: Store, stream_id: int, layer: Layer) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import case, update
+from sqlalchemy import bindparam, case, update
 
 from tidegate.rules import spans
 from tidegate.rules.lanes import Lane
@@ -11,6 +11,16 @@ from tidegate.rules.spans import END, Span
 from tidegate.store import blocks, filling, jobs, ledger, log, schema, streams
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
+
+# Built once: building a statement costs more than running it, and this runs for every bucket.
+_ENTRY = schema.ledger.c
+_CLOSED = case((_ENTRY.state == State.HELD, State.COLLECTED.value), else_=State.GAP.value)
+_MARK = (
+    update(schema.ledger)
+    .where(_ENTRY.stream_id == bindparam("id"))
+    .where(_ENTRY.snap >= bindparam("lo"), _ENTRY.snap < bindparam("hi"))
+    .values(state=_CLOSED, revision=1, next_read=None)
+)
 
 
 @dataclass(frozen=True)
@@ -68,13 +78,9 @@ def _run(
 
 def _mark(store: Store, record: StreamRecord, ready: list[Entry], lane: Lane, now: float) -> None:
     runs = spans.runs(record.config.policy.grid, (entry.snap for entry in ready))
-    state = case(
-        (schema.ledger.c.state == State.HELD, State.COLLECTED.value), else_=State.GAP.value
-    )
     with store.write() as db:
         for span in runs:
-            marked = update(schema.ledger).where(ledger.within(record.id, *span))
-            db.execute(marked.values(state=state, revision=1, next_read=None))
+            db.execute(_MARK, {"id": record.id, "lo": span.lo, "hi": span.hi})
             run = [entry for entry in ready if span.lo <= entry.snap < span.hi]
             gaps = [entry.snap for entry in run if entry.state is State.GAP]
             if gaps and record.config.fill != "none":

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from tidegate.config.fields import Secret, Text
 from tidegate.errors import ConfigError, SourceError, describe
+from tidegate.sources.sql import reuse
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.warehouse import (
     CONNECT_TIMEOUT,
@@ -127,11 +128,24 @@ class Postgres(Warehouse[PostgresConnection]):
         names = [relation, column.name]
         return bool(self._attempt(lambda connection: connection.execute(_NULLS, names).fetchone()))
 
+    def close(self) -> None:
+        idle = self._connection and self._connection.info.transaction_status.name == "IDLE"
+        if idle and reuse.keep((self.config.url, self.config.password), self._connection):
+            self._connection = None
+        super().close()
+
     def _connect(self) -> Any:
         psycopg = driver("psycopg", "postgres")
+        while connection := reuse.take((self.config.url, self.config.password)):
+            try:
+                return connection.execute("").connection
+            except psycopg.Error:
+                connection.close()
         defaults = {
             "connect_timeout": CONNECT_TIMEOUT,
-            "fallback_application_name": f"tidegate {self.label}",
+            "fallback_application_name": "tidegate"
+            if reuse.is_allowed()
+            else f"tidegate {self.label}",
             "client_encoding": "utf8",
             # A server that vanishes is noticed in about two minutes, not two hours.
             "keepalives_idle": 60,
@@ -143,18 +157,18 @@ class Postgres(Warehouse[PostgresConnection]):
             settings["password"] = self.config.password
         return psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
 
-    def _execute(self, connection: Any, sql: str) -> Any:
+    def _execute(self, connection: Any, sql: str, tuning: str = "") -> Any:
         # Local to a transaction, so that nothing stays behind on a pooler's shared connection.
         connection.execute(
             f"BEGIN READ ONLY; SET LOCAL statement_timeout = {self.config.timeout * 1000}; "
             "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; "
-            f"SET LOCAL extra_float_digits = 3; {_MEMORY}"
+            f"SET LOCAL extra_float_digits = 3; {tuning}"
         )
         # Binary results are exact, and their protocol takes no second statement.
         return connection.execute(sql, binary=True)
 
     def _fetch(self, connection: Any, sql: str) -> "pa.Table":
-        rows = to_table(self._execute(connection, sql))
+        rows = to_table(self._execute(connection, sql, _MEMORY))
         connection.rollback()
         return rows
 
