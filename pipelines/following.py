@@ -18,9 +18,10 @@ from apache_beam.portability.api import beam_job_api_pb2 as job_api
 
 from tidegate.errors import TidegateError
 from tidegate.pipelines.failures import cause_in
-from tidegate.pipelines.flink import Cluster, Unreachable
+from tidegate.pipelines.flink import ENDS, Cluster, Unreachable
 
-_PAUSE = 1.0
+_PAUSE = 2.0
+_SHORT_PAUSE = 0.25
 _CALL_TIMEOUT = 20
 _PATIENCE = 120
 """How long a runner may stay out of reach, or take to cancel a job."""
@@ -86,16 +87,15 @@ class PortableJob(Job):
         return cause_in(self._report())
 
     def cancel(self) -> None:
-        if self._own_server:
-            # The job runs inside the job server, which ends with this process.
-            self._abandoned = True
-        elif self._on_flink:
-            raise Unreachable(
-                "Beam's job server cannot cancel a job on Flink, so cancel it there. "
-                "With --flink_master, this command does."
-            )
-        else:
+        if self._on_flink and not self._own_server:
+            raise Unreachable("Beam's job server cannot cancel a job on Flink: cancel it there.")
+        try:
             self._call(self._server.Cancel, job_api.CancelJobRequest(job_id=self.id))
+        except Unreachable:
+            if not self._own_server:
+                raise
+        # A job server that this process started ends with it, or on Ctrl-C. So does its job.
+        self._abandoned = self._own_server
 
     def _report(self) -> str:
         request, report = job_api.JobMessagesRequest(job_id=self.id), ""
@@ -106,6 +106,8 @@ class PortableJob(Job):
         return report
 
     def _call(self, method: Any, request: Any) -> Any:
+        if not isinstance(method, grpc.UnaryUnaryMultiCallable):
+            return method(request)  # The job server is an object in this process.
         try:
             return method(request, timeout=_CALL_TIMEOUT)
         except grpc.RpcError as error:
@@ -117,12 +119,11 @@ class FlinkJob(Job):
         self.id, self._cluster, self._told_at = job_id, cluster, 0
 
     def state(self) -> State:
-        ends = {"FINISHED": State.DONE, "CANCELED": State.CANCELLED, "FAILED": State.FAILED}
         state = self._cluster.state(self.id)
         if state is None:
             # A JobManager that has just taken over knows its jobs only after a while.
             raise Unreachable(f"Flink at {self._cluster.url} no longer knows the job.")
-        return ends.get(state, State.RUNNING)
+        return State[ENDS.get(state, "RUNNING")]
 
     def cause(self) -> str:
         return self._cluster.cause(self.id)
@@ -140,14 +141,16 @@ class FlinkJob(Job):
 
 def find_on_flink(job: Job, cluster: Cluster, name: str, earlier: set[str]) -> Job:
     """Return the job that the job server hands on to Flink, or else the job server's own."""
-    with suppress(Unreachable):
-        deadline = time.monotonic() + 5 * _PATIENCE
-        while time.monotonic() < deadline:
+    deadline, on_its_way = time.monotonic() + 5 * _PATIENCE, True
+    while on_its_way:
+        time.sleep(_SHORT_PAUSE)
+        try:
+            on_its_way = job.state() is State.RUNNING and time.monotonic() < deadline
+        except Unreachable:
+            on_its_way = False
+        with suppress(Unreachable):
             if new := cluster.jobs_named(name) - earlier:
                 return FlinkJob(cluster, new.pop())
-            if job.state() is not State.RUNNING:
-                break
-            time.sleep(_PAUSE / 4)
     return job
 
 
@@ -156,6 +159,15 @@ def follow(job: Job, stop: threading.Event, on_restart: Callable[[str], None]) -
 
     Raises `JobFailed` at any other end, and `TidegateError` if the job may be running still.
     """
+    try:
+        return _finishes(job, stop, on_restart) or _cancel(job)
+    except KeyboardInterrupt:
+        # The SDK leaves Ctrl-C to Python.
+        _cancel(job)
+        raise
+
+
+def _finishes(job: Job, stop: threading.Event, on_restart: Callable[[str], None]) -> bool:
     heard_at = time.monotonic()
     while not stop.is_set():
         try:
@@ -169,7 +181,7 @@ def follow(job: Job, stop: threading.Event, on_restart: Callable[[str], None]) -
             if time.monotonic() > heard_at + _PATIENCE:
                 raise TidegateError(f"Lost track of the job {job.id}: {error}") from None
         stop.wait(_PAUSE)
-    return _cancel(job)
+    return False
 
 
 def _has_finished(job: Job, state: State) -> bool:
@@ -184,11 +196,14 @@ def _cancel(job: Job) -> bool:
     _log.info("Stopping the job %s.", job.id)
     deadline = time.monotonic() + _PATIENCE
     try:
+        with suppress(Unreachable):
+            if (state := job.state()) is not State.RUNNING:
+                return _has_finished(job, state)
         job.cancel()
         while (state := job.state()) is State.RUNNING:
             if time.monotonic() > deadline:
                 raise Unreachable(f"The runner has not cancelled it in {_PATIENCE} s.")
-            time.sleep(_PAUSE / 4)
+            time.sleep(_SHORT_PAUSE)
     except Unreachable as error:
         raise TidegateError(f"The job {job.id} is left running. {error}") from None
     if state is State.CANCELLED:

@@ -45,6 +45,8 @@ class Launch:
     start_seconds: int
     """The same for a streaming job."""
     update: bool
+    detached: bool
+    """Whether the command returns once the runner has the job."""
     job_endpoint: str | None
     """The address of a job server that runs by itself."""
     flink: bool
@@ -92,21 +94,29 @@ def read_options(beam_args: Sequence[str], *, streaming: bool) -> Launch:
     # These runners' workers are in this process, unless the options ask for others.
     usually_here = "PrismRunner" in kinds or ("FlinkRunner" in kinds and not master)
     environment = values["environment_type"] or ("LOOPBACK" if usually_here else "DOCKER")
+    remote_workers = dataflow or not (environment == "LOOPBACK" or "FnApiRunner" in kinds)
+    endpoint = None if dataflow or values["job_endpoint"] == "embed" else values["job_endpoint"]
+    detached = dataflow or values["no_wait_until_finish"]
+    if detached and not (dataflow or (remote_workers and (endpoint or master))):
+        raise ConfigError(
+            "Leave out --no_wait_until_finish: this job's runner or workers end with the command."
+        )
     usual_lease = _USUAL_LEASE + (_FLEXRS_QUEUE if values["flexrs_goal"] else 0)
     return Launch(
-        tuple(args),
-        dataflow,
-        bool(values["dry_run"]),
-        template,
-        values["job_name"],
-        values["sdk_container_image"],
-        lease or usual_lease,
-        lease or (usual_lease if dataflow else _USUAL_START),
-        bool(values["update"]) and dataflow,
-        None if dataflow or values["job_endpoint"] == "embed" else values["job_endpoint"],
-        "FlinkRunner" in kinds or bool(master),
-        master,
-        dataflow or not (environment == "LOOPBACK" or "FnApiRunner" in kinds),
+        args=tuple(args),
+        dataflow=dataflow,
+        dry_run=bool(values["dry_run"]),
+        template=template,
+        job_name=values["job_name"],
+        image=values["sdk_container_image"],
+        lease_seconds=lease or usual_lease,
+        start_seconds=lease or (usual_lease if dataflow else _USUAL_START),
+        update=dataflow and values["update"],
+        detached=detached,
+        job_endpoint=endpoint,
+        flink="FlinkRunner" in kinds or bool(master),
+        flink_master=master,
+        remote_workers=remote_workers,
     )
 
 

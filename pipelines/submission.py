@@ -6,7 +6,8 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,41 @@ def submit(
         args[:0] = flink.STREAMING_OPTIONS if streaming else flink.BATCH_OPTIONS
     cluster, namesakes = _cluster(launch, job_name) if on_flink else (None, set())
     options = PipelineOptions(args, job_name=job_name, streaming=streaming)
+    with _acknowledging(stop, job_name):
+        result = _run(launch, options, site, build, stop)
+        job = None
+        if isinstance(result, portable_runner.PipelineResult):
+            own_server = not launch.job_endpoint and not launch.flink_master
+            job = following.PortableJob(result, on_flink=on_flink, own_server=own_server)
+        followed = (
+            following.find_on_flink(job, cluster, job_name, namesakes) if job and cluster else job
+        )
+    job_id = result.job_id() if getattr(result, "has_job", False) else None
+    if found := _LAUNCHED_JOB.search(launch.template or ""):
+        job_id = found[1]
+    elif followed:
+        job_id = followed.id
+    what = ", ".join(streams) if 0 < len(streams) <= 10 else f"{len(streams)} streams"
+    if launch.dry_run:
+        _log.info("Dry run: built the job for %s. Nothing was stored or submitted.", what)
+    else:
+        _log.info("Submitted %s for %s.", f"{job_name} ({job_id})" if job_id else job_name, what)
+    return Submission(job_id, result, followed)
+
+
+def fresh_name(name: str) -> str:
+    """Dataflow refuses a job with the name of one that is still running."""
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return f"{name[:40]}-{stamp}-{uuid.uuid4().hex[:4]}"
+
+
+def _run(
+    launch: Launch,
+    options: PipelineOptions,
+    site: Site,
+    build: Callable[[beam.Pipeline, Site], None],
+    stop: threading.Event,
+) -> Any:
     setup = options.view_as(SetupOptions)
     # Beam would otherwise pickle the launcher's globals into the job, secrets and all.
     setup.save_main_session = bool(setup.save_main_session)
@@ -96,33 +132,29 @@ def submit(
             build(pipeline, replace(site, console={}, store_patience=_STORE_PATIENCE))
             if stop.is_set():
                 raise Stopped(_STOPPED)
-            result = pipeline.run()
+            return pipeline.run()
     except TidegateError:
         raise
     except Exception as error:
         raise TidegateError(f"The job could not be submitted: {describe(error)}") from error
-    job_id = result.job_id() if getattr(result, "has_job", False) else None
-    if found := _LAUNCHED_JOB.search(launch.template or ""):
-        job_id = found[1]
-    job: following.Job | None = None
-    if isinstance(result, portable_runner.PipelineResult):
-        own_server = not launch.job_endpoint and not launch.flink_master
-        job = following.PortableJob(result, on_flink=on_flink, own_server=own_server)
-        if cluster:
-            job = following.find_on_flink(job, cluster, job_name, namesakes)
-        job_id = job.id
-    what = ", ".join(streams) if 0 < len(streams) <= 10 else f"{len(streams)} streams"
-    if launch.dry_run:
-        _log.info("Dry run: built the job for %s. Nothing was stored or submitted.", what)
-    else:
-        _log.info("Submitted %s for %s.", f"{job_name} ({job_id})" if job_id else job_name, what)
-    return Submission(job_id, result, job)
 
 
-def fresh_name(name: str) -> str:
-    """Dataflow refuses a job with the name of one that is still running."""
-    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-    return f"{name[:40]}-{stamp}-{uuid.uuid4().hex[:4]}"
+@contextmanager
+def _acknowledging(stop: threading.Event, job_name: str) -> Iterator[None]:
+    """Answer a request to stop that comes during a submission, which cannot be broken off."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.2):
+            if stop.is_set():
+                _log.info("Stopping as soon as the submission of %s is over.", job_name)
+                return
+
+    threading.Thread(target=watch, name="tidegate-stop", daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def _job_server_options(launch: Launch, stop: threading.Event) -> set[str]:
@@ -157,7 +189,7 @@ def _cluster(launch: Launch, job_name: str) -> tuple[flink.Cluster | None, set[s
             return cluster, cluster.jobs_named(job_name)
         except flink.Unreachable as error:
             _log.warning("%s So %s", error, blind)
-    elif launch.job_endpoint:
+    elif launch.job_endpoint and not launch.detached:
         _log.warning("Without --flink_master, %s", blind)
     return None, set()
 

@@ -74,6 +74,10 @@ OPTIONS = {
     "a streaming batch": ([*DRY_RUN, "--streaming"], "Leave out --streaming"),
     "an updated batch": ([*DRY_RUN, "--update"], "Leave out --update"),
     "a dry run elsewhere": (["--runner=PrismRunner", "--dry_run=true"], "need --runner Dataflow"),
+    "leaving a job that ends with the command": (
+        ["--runner=PrismRunner", "--no_wait_until_finish"],
+        "Leave out --no_wait_until_finish",
+    ),
     "a runner with wrong results": (["--runner=BundleBasedDirectRunner"], "splittable DoFn"),
 }
 
@@ -95,13 +99,13 @@ def test_a_file_that_cannot_work_on_dataflow_is_refused(project, monkeypatch, ca
     assert_refused(project, DRY_RUN, message)
 
 
-ELSEWHERE = {
+APART = {
     "a job server": ["--runner=PortableRunner", "--job_endpoint=127.0.0.1:1"],
     "a pool of workers": ["--runner=PrismRunner", "--environment_type=EXTERNAL", POOL],
     "a Flink cluster": ["--runner=FlinkRunner", "--flink_master=127.0.0.1:1"],
 }
 HERE = {
-    "loopback": [*ELSEWHERE["a job server"], "--environment_type=LOOPBACK"],
+    "loopback": [*APART["a job server"], "--environment_type=LOOPBACK"],
     "Prism": ["--runner=PrismRunner"],
     "Flink with no cluster": ["--runner=FlinkRunner"],
 }
@@ -123,7 +127,7 @@ def test_each_is_one_warning_where_workers_may_be_elsewhere(project, monkeypatch
     message = message.replace("Dataflow's workers", "workers on other machines")
     project.configure(**{"streams": IN_A_BUCKET, "store": STORE, **sections})
 
-    for args in ELSEWHERE.values():
+    for args in APART.values():
         warnings = warnings_of(project, args, caplog)
         assert sum(message in each for each in warnings) == 1
         assert not any("Dataflow" in each or "hunter22" in each for each in warnings)
@@ -188,3 +192,13 @@ def test_another_runner_takes_local_files_and_is_waited_for(project):
 
     assert [row["backfill_state"] for row in project.rows("status")] == ["COMPLETE"] * 2
     assert project.values("t") == [("2024-03-01T00:00:00Z", 1), ("2024-03-02T00:00:00Z", 1)]
+
+
+def test_a_job_server_inside_the_launcher_is_followed_like_any_other(project):
+    project.write("rows.csv", "ts", "2024-03-01T00:10:00Z")
+    project.configure({"s": {**STREAM, "path": "rows.csv"}})
+    embedded = ["--runner=PortableRunner", "--job_endpoint=embed", "--environment_type=LOOPBACK"]
+
+    project.run("backfill", *embedded, now=NOW)
+
+    assert project.values() == [("2024-03-01T00:00:00Z", 1)] and project.status()["job_id"]

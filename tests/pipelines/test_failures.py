@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.pipelines.support import NOW
+from tests.pipelines.support import ELSEWHERE, NOW
 from tests.support.project import Folder
 from tests.support.servers import free_port
 from tidegate.client import remote
@@ -15,7 +15,6 @@ from tidegate.pipelines.failures import cause_in
 from tidegate.store import streams
 from tidegate.store.retries import with_store
 
-ELSEWHERE = ["--runner=tests.pipelines.runner.Elsewhere", "--environment_type=LOOPBACK"]
 STREAM = {"path": "rows.csv", "timestamp": "ts", "interval": "1h", "history_start": "2024-03-01"}
 
 FROM_PYTHON = """org.apache.flink.runtime.JobException: Recovery is suppressed
@@ -44,6 +43,9 @@ REPORTS = {
     FROM_PYTHON.format("ZeroDivisionError: by zero"): "ZeroDivisionError: by zero",
     FROM_PYTHON.format("OSError: postgresql://me:hunter22@db"): "OSError: postgresql://me:***@db",
     FROM_JAVA: "ConnectException: Connection refused",
+    "java.lang.RuntimeException: CANCELLED: client cancelled": (
+        "A Python worker has gone. It may have run out of memory."
+    ),
     "": "The runner gave no cause.",
 }
 

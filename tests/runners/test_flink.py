@@ -5,6 +5,7 @@ import time
 
 import psutil
 import psycopg
+import pyarrow.parquet as pq
 import pytest
 
 from tests.pipelines.support import age_streaming_jobs
@@ -54,13 +55,17 @@ def test_every_branch_runs_despite_early_checkpoints_and_a_silent_one_is_an_erro
     live.configure({f"s{n}": live.table(backfill_policy=n) for n in (1, 2, 3)})
 
     launcher = live.launch(
-        "collect", *flink.args, "--parallelism=1", "--checkpointing_interval=200"
+        "collect",
+        *flink.args,
+        "--parallelism=1",
+        "--checkpointing_interval=200",
+        "--no_wait_until_finish",
     )
     live.goes_on()
 
     job_id = launcher.job_id
     assert flink.ask(f"jobs/{job_id}/checkpoints/config")["interval"] == 200
-    launcher.process.kill()
+    assert launcher.exit_status() == 0
     store = Project(live.config).store()
     until(lambda: all(streaming_jobs.everything(store)[0][0].heartbeats.values()), "heartbeats")
     assert live.errors() == {}
@@ -74,6 +79,19 @@ def test_every_branch_runs_despite_early_checkpoints_and_a_silent_one_is_an_erro
         silent = f"The streaming job {job_id} has not run the branch [2s UTC, delay 0s, policy {n}]"
         assert silent in live.errors()[f"s{n}"]
     live.assert_exact()
+
+
+def test_a_job_that_was_just_cancelled_is_no_cause_for_a_warning(live, flink):
+    live.configure({"s": live.table()})
+    first = live.launch("collect", *flink.args, "--no_wait_until_finish")
+    flink.cancel(first.job_id)
+    becomes(flink, first.job_id, "CANCELED")
+    assert first.exit_status() == 0
+
+    second = live.launch("collect", *flink.args, "--no_wait_until_finish")
+
+    assert second.exit_status() == 0 and "already collects" not in second.said
+    assert live.status()["streaming_job_id"] == second.job_id
 
 
 @pytest.mark.parametrize("runner", ["PortableRunner", "FlinkRunner"])
@@ -226,6 +244,20 @@ def test_a_stopped_backfill_is_cancelled_and_pending_again(live, flink):
     gates.open(0)
     live.run("backfill")
     live.assert_exact()
+
+
+def test_a_batch_of_collection_catches_up_and_delivers(live, flink):
+    live.configure({"s": live.table(chunk="1m")}, sinks=[{"type": "parquet", "path": "out"}])
+    live.collect(live.minutes_ago(5))
+
+    launcher = live.launch("collect", "--once", *flink.args, "--now", live.minutes_ago(0))
+
+    assert launcher.exit_status() == 0
+    assert "warning: sinks[0].path: workers on other machines cannot reach" in launcher.said
+    live.assert_exact()
+    assert live.status()["published_until"] > live.minutes_ago(0.5)
+    delivered = pq.read_table(list((live.path / "out").rglob("*.parquet")))
+    assert len(delivered) == len(live.rows("points", "s"))
 
 
 def test_history_and_live_points_equal_a_local_runs_over_the_kill_of_processes(

@@ -11,7 +11,8 @@ def test_streams_go_on_past_their_gaps_until_the_launcher_is_stopped(live, prism
     # Prism keeps one shard's watermark for all, and a gap is found just as its window expires.
     live.configure({name: live.table(delay="1s") for name in "abcdefgh"})
 
-    launcher = live.launch("collect", *prism.args)
+    # Beam's own way of waiting would give up after this time-out.
+    launcher = live.launch("collect", *prism.args, "--job_server_timeout=30")
     live.goes_on(35)
 
     live.assert_exact()

@@ -56,7 +56,7 @@ def submit_pending(
         if isinstance(error, StoreError) or not isinstance(error, TidegateError):
             raise
         return []
-    if not launch.dataflow:
+    if not launch.detached:
         for job in ready:
             fail_job(project, job.stream_id, job.lease, "The pipeline ended before the job did.")
     return [job.name for job in ready]
@@ -80,7 +80,7 @@ def submit_history(
         with suppress(StoreError):
             for job in ready:
                 _note_id(project.store(), job, submission.job_id)
-    if not launch.dataflow and not submission.wait(stop):
+    if not launch.detached and not submission.wait(stop):
         raise Stopped
 
 

@@ -59,7 +59,7 @@ def backfill(
         return Outcome()
 
     submitted = submit_pending(project, records, launch, launch.job_name, stop)
-    while submitted and not launch.dataflow and not stop.is_set():
+    while submitted and not launch.detached and not stop.is_set():
         submitted = submit_pending(project, records, launch, launch.job_name, stop)
     for name, job in jobs_of(project, records).items():
         report_job(outcome, name, job)
@@ -126,7 +126,7 @@ def collect(
         return outcome
     if not launch.dry_run:
         _tell_what_is_left(project, records, names, once=once)
-    if not launch.dataflow and job.wait(stop):
+    if not launch.detached and job.wait(stop):
         for record in current(project, list(records)).values():
             if record.error:
                 outcome.fail(record.name, record.error)

@@ -4,7 +4,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from tidegate.client import streaming
@@ -12,7 +12,7 @@ from tidegate.client.project import Project
 from tidegate.clock import iso
 from tidegate.config.site import Site
 from tidegate.errors import StoreError
-from tidegate.pipelines import graphs
+from tidegate.pipelines import flink, graphs
 from tidegate.pipelines.following import JobFailed
 from tidegate.pipelines.options import Launch
 from tidegate.pipelines.submission import fresh_name, submit
@@ -40,7 +40,7 @@ class StreamingLaunch:
     def submit(self, stop: threading.Event) -> Self:
         launch, store = self._launch, self._store
         running = streaming.collecting(store, self._records)
-        replaced = [job for job in running if launch.update and job.name == self._name]
+        replaced = [job for job in running if self._replaces(job)]
         for job in running:
             if job not in replaced:
                 _log.warning(
@@ -63,7 +63,7 @@ class StreamingLaunch:
             with _if_the_store_is_up():
                 streaming_jobs.update(store, self._key, runner_job_id=self._submission.job_id)
                 for job in replaced:
-                    streaming_jobs.end(store, job.key)
+                    streaming_jobs.end(store, job.key, "Another job took its place.")
                 streaming.forget_old_jobs(store, self._named)
         return self
 
@@ -78,6 +78,13 @@ class StreamingLaunch:
             _log.warning("The job %s was stopped on the runner.", self._submission.job_id)
         self._note_end("It was stopped on the runner." if finished else None)
         return finished
+
+    def _replaces(self, job: streaming_jobs.StreamingJob) -> bool:
+        """A job's heartbeats look fresh for a while after it has ended."""
+        if self._launch.flink_master:
+            with suppress(flink.Unreachable):
+                return flink.Cluster(self._launch.flink_master).state(job.id) in flink.ENDS
+        return self._launch.update and job.name == self._name
 
     def _build(self, pipeline: Any, site: Site) -> None:
         graphs.streaming(pipeline, site, self._project.clock, self._records, self._named, self._key)
