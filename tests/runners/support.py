@@ -1,11 +1,13 @@
 """A project on the wall clock, whose rows were all written beforehand and arrive as time passes."""
 
+import contextlib
 import itertools
 import re
 import subprocess
 import time
 from collections import Counter
 
+import psutil
 import psycopg
 import pytest
 
@@ -137,5 +139,10 @@ def live(tmp_path, postgres_url):
     project = Live(tmp_path / "project", postgres_url)
     yield project
     for launcher in project.launchers:
+        if launcher.process.poll() is None:
+            # It may have started a job server.
+            for child in psutil.Process(launcher.process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
         launcher.process.kill()
         launcher.process.wait()

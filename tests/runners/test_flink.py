@@ -37,16 +37,24 @@ def errors_in(launcher):
 
 def kill_a_task_manager(flink, job_id):
     """Kill one that runs some of the job, and return it."""
-    running = [v["id"] for v in flink.ask(f"jobs/{job_id}")["vertices"] if v["status"] == "RUNNING"]
-    tasks = [t for v in running for t in flink.ask(f"jobs/{job_id}/vertices/{v}")["subtasks"]]
-    busy = {task["taskmanager-id"] for task in tasks if task["status"] == "RUNNING"}
-    victim = next(each for each in flink.task_managers if each.name in busy)
+
+    def busy():
+        steps = [vertex["id"] for vertex in flink.ask(f"jobs/{job_id}")["vertices"]]
+        tasks = [t for v in steps for t in flink.ask(f"jobs/{job_id}/vertices/{v}")["subtasks"]]
+        return {task["taskmanager-id"] for task in tasks if task["status"] == "RUNNING"}
+
+    names = until(busy, "a task to run")
+    victim = next(each for each in flink.task_managers if each.name in names)
     victim.stop()
     return victim
 
 
-def kill_the_python_workers(flink):
-    for worker in psutil.Process(flink.worker_pool.process.pid).children():
+def python_workers(flink):
+    return psutil.Process(flink.worker_pool.process.pid).children()
+
+
+def kill(workers):
+    for worker in workers:
         with contextlib.suppress(psutil.NoSuchProcess):
             worker.kill()
 
@@ -72,7 +80,7 @@ def test_every_branch_runs_despite_early_checkpoints_and_a_silent_one_is_an_erro
 
     flink.cancel(job_id)
     becomes(flink, job_id, "CANCELED")
-    kill_the_python_workers(flink)
+    kill(python_workers(flink))
     age_streaming_jobs(live, minutes=3)
 
     for n in (1, 2, 3):
@@ -280,11 +288,14 @@ def test_history_and_live_points_equal_a_local_runs_over_the_kill_of_processes(
 
     backfill = live.launch("backfill", *args)
     gates.reached(0)
+    first_workers = python_workers(flink)
     killed = kill_a_task_manager(flink, backfill.job_id)
-    gates.open(0)
     until(lambda: failures(flink, backfill.job_id), "Flink to miss the TaskManager")
+    # So that only a worker of the restarted job can come to the next gate.
+    kill(first_workers)
+    gates.open(0)
     gates.reached(1)
-    kill_the_python_workers(flink)
+    kill(python_workers(flink))
     gates.open(1)
     killed.start()
 
@@ -298,9 +309,16 @@ def test_history_and_live_points_equal_a_local_runs_over_the_kill_of_processes(
     collect.says("restarts")
     live.goes_on()
     before = failures(flink, collect.job_id)
-    kill_the_python_workers(flink)
+    kill(python_workers(flink))
     until(lambda: failures(flink, collect.job_id) > before, "Flink to miss its workers")
-    live.goes_on(14)
+    live.goes_on(10)
+
+    def has_a_late_bucket(name):
+        return any(
+            b["attempts"] > 1 and b["state"] == "collected" for b in live.rows("buckets", name)
+        )
+
+    until(lambda: all(map(has_a_late_bucket, streams)), "a bucket that is empty at first")
     collect.process.send_signal(signal.SIGTERM)
     assert collect.exit_status() == 0
 
@@ -317,4 +335,3 @@ def test_history_and_live_points_equal_a_local_runs_over_the_kill_of_processes(
             changes = log.since(project.store(), project.record(name).id, 0)
             spans = [change.span for change in changes if change.lane == lane]
             assert spans and spans == sorted(set(spans))
-        assert any(b["attempts"] > 1 and b["rows"] for b in live.rows("buckets", name))
