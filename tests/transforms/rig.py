@@ -83,6 +83,11 @@ class Script:
         self._steps += times
         return self
 
+    def advance(self, timestamp: Timestamp):
+        """Move the watermark, and leave no mark of it among the outputs."""
+        self._steps.append(timestamp)
+        return self
+
     def start(self, pipeline, run, ticks):
         """After each step the watermark moves `ticks` times by a millisecond, as a live one would.
 
@@ -93,6 +98,8 @@ class Script:
             # The runner lets the graph come to rest between one step and the next.
             if isinstance(step, list):
                 stream.add_elements(step)
+            elif isinstance(step, Timestamp):
+                stream.advance_watermark_to(watermark := step)
             else:
                 stream.add_elements([TimestampedValue(Mark(step), at(step))])
                 stream.advance_watermark_to(watermark := max(watermark, Timestamp(at(step))))

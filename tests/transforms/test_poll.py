@@ -126,7 +126,7 @@ class Runner:
             if each.elements:
                 script.add(*((stamp_of(element), element.value) for element in each.elements))
             if each.watermark != reached:
-                script.stream.advance_watermark_to(reached := each.watermark, tag="in")
+                script.advance(reached := each.watermark)
 
         def rest_of_graph(readings):
             published = graphs.settle({self.branch: readings}, self.site, Clock(self.time))
