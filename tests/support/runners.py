@@ -162,11 +162,7 @@ class WorkerPool(Server):
     def process_options(self):
         path = os.pathsep.join([str(self._python.parent), os.environ["PATH"]])
         offline = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
-        return {
-            "env": {**os.environ, **offline, **self._environment, "PATH": path},
-            # A shell starts its background jobs with this signal ignored.
-            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        }
+        return {"env": {**os.environ, **offline, **self._environment, "PATH": path}}
 
 
 class Flink:

@@ -5,6 +5,7 @@ TaskManager's request to stop a worker would end another's.
 """
 
 import contextlib
+import signal
 import sys
 import threading
 
@@ -27,6 +28,8 @@ class SharedPool(BeamFnExternalWorkerPoolServicer):
 
 
 if __name__ == "__main__":
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     _, server = SharedPool.start(use_process=True, port=int(sys.argv[1]))
     with contextlib.suppress(KeyboardInterrupt):
         server.wait_for_termination()
