@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.periodicsequence import PeriodicSequence
@@ -14,17 +15,19 @@ from tidegate.rules.durations import DAY
 from tidegate.rules.policy import Policy
 from tidegate.steps.history import Job
 from tidegate.store import StreamRecord
-from tidegate.transforms.chunks import ReadHistory
+from tidegate.transforms.chunks import ReadChunks
 from tidegate.transforms.followup import FindBehindFn, FlagUncollectedFn, FollowUp, HeartbeatFn
+from tidegate.transforms.gathering import FinishReadFn, GatherReads
+from tidegate.transforms.history_parts import ReadParts
 from tidegate.transforms.order import REFUSED, RELEASED, EnforceOrder
-from tidegate.transforms.poll import PollBuckets
+from tidegate.transforms.poll import poll_for_ever
 from tidegate.transforms.publish import (
     CatchUpFn,
-    NoteJobIdFn,
     PublishHistoryFn,
     PublishLiveFn,
     RecordRefusalFn,
 )
+from tidegate.transforms.tick import poll_once
 from tidegate.transforms.windows import WindowByPolicy
 
 _CHORE_SECONDS = 30
@@ -33,14 +36,22 @@ _CHORE_SECONDS = 30
 def backfill(
     pipeline: beam.Pipeline, site: Site, clock: Clock, jobs: Sequence[Job], *, follow_up: bool
 ) -> None:
-    """jobs → EnumerateChunks → ReadChunk → EnforceOrder → Publish.
+    """jobs → EnumerateChunks → ReadChunk, or ReadPart and GatherChunk → EnforceOrder → Publish.
 
     A launcher that stays until the end follows up by itself, and passes `follow_up=False`.
     """
-    readings = pipeline | "ReadHistory" >> ReadHistory(site, jobs)
+    routes: dict[str, tuple[Any, list[Job]]] = {
+        "ReadHistory": (ReadChunks, [j for j in jobs if not j.in_parts and not j.parallel]),
+        "ReadHistory side by side": (
+            ReadChunks,
+            [j for j in jobs if not j.in_parts and j.parallel],
+        ),
+        "ReadHistory in parts": (ReadParts, [j for j in jobs if j.in_parts]),
+    }
+    read = [pipeline | name >> by(site, jobs, some) for name, (by, some) in routes.items() if some]
+    readings = read | "Join routes" >> beam.Flatten() if read[1:] else read[0]
     ended = _ordered(readings, site, clock) | "Publish" >> beam.ParDo(PublishHistoryFn(site, jobs))
     if follow_up:
-        readings | "NoteJobId" >> beam.ParDo(NoteJobIdFn(site, jobs))
         ended | "FollowUp" >> FollowUp(site, clock, rechecks=False, streaming=False)
 
 
@@ -52,21 +63,16 @@ def tick(
     *,
     follow_up: bool,
 ) -> None:
-    """One bounded pass of PollBuckets → WindowByPolicy → EnforceOrder → Publish.
+    """One bounded pass of PollOnce → the policy's windows → EnforceOrder → Publish.
 
     With `follow_up`, the job also does what a launcher that stayed would: it reads on where a
     stream is more than one poll behind, and then follows up on every stream.
     """
-    branches: dict[Policy, list[int]] = {}
-    for record in records:
-        branches.setdefault(branch_of(record.config.policy), []).append(record.id)
-    polled = {
-        branch: pipeline | f"PollBuckets {label(branch)}" >> PollBuckets(site, clock, branch, ids)
-        for branch, ids in branches.items()
-    }
-    published = [settle(polled, site, clock)] if polled else []
+    records, published = list(records), []
+    if records:
+        published.append(settle(*poll_once(pipeline, site, clock, records), site, clock))
     if follow_up:
-        stream_ids = [stream_id for ids in branches.values() for stream_id in ids]
+        stream_ids = [record.id for record in records]
         every = beam.Create(stream_ids, reshuffle=False).with_output_types(int)
         (
             [*published, pipeline | "Streams" >> every]
@@ -92,11 +98,10 @@ def streaming(
     """
     records = list(records)
     branches = branches_of(records)
-    polled = {
-        b: pipeline | f"PollBuckets {label(b)}" >> PollBuckets(site, clock, b, only=only, job=job)
-        for b in branches
-    }
-    published = [settle(polled, site, clock)] if polled else []
+    readings, reports = {}, {}
+    for branch in branches:
+        readings[branch], reports[branch] = poll_for_ever(pipeline, site, clock, branch, only, job)
+    published = [settle(readings, reports, site, clock)] if branches else []
     published += [
         add_event_stream(pipeline, site, clock, r) for r in records if not r.config.can.poll
     ]
@@ -133,13 +138,25 @@ def chores(
     )
 
 
-def settle(polled: Mapping[Policy, beam.PCollection], site: Site, clock: Clock) -> beam.PCollection:
-    """Take each branch's readings to the store, and return the ids of the streams published."""
+def settle(
+    polled: Mapping[Policy, beam.PCollection],
+    reports: Mapping[Policy, beam.PCollection],
+    site: Site,
+    clock: Clock,
+) -> beam.PCollection:
+    """Take each branch's readings and reports to the store, and return the published ids."""
     panes = [
         readings
         | f"WindowByPolicy {label(branch)}" >> WindowByPolicy(branch)
         | f"Leave windows {label(branch)}" >> beam.WindowInto(beam.window.GlobalWindows())
         for branch, readings in polled.items()
+    ]
+    panes += [
+        parts
+        | f"GatherReads {label(branch)}" >> GatherReads(branch)
+        | f"FinishRead {label(branch)}" >> beam.ParDo(FinishReadFn(site))
+        | f"Leave parts' windows {label(branch)}" >> beam.WindowInto(beam.window.GlobalWindows())
+        for branch, parts in reports.items()
     ]
     released = _ordered(panes | "Join branches" >> beam.Flatten(), site, clock)
     return released | "Publish" >> beam.ParDo(PublishLiveFn(site, clock)).with_output_types(int)

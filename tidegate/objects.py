@@ -98,6 +98,25 @@ def download(entry: FileVersion, target: Path) -> None:
         raise Changed(f"{entry.location} changed while it was read")
 
 
+def read_range(entry: FileVersion, start: int, stop: int) -> bytes:
+    """Return some bytes of that very version of a file, or raise `Changed`."""
+    try:
+        if is_remote(entry.location):
+            with _remote(entry.location) as (cloud, bucket, key):
+                data = cloud.get_range(bucket, key, entry.version, start, stop)
+            same = True
+        else:
+            with Path(entry.location).open("rb") as file:
+                file.seek(start)
+                data = file.read(stop - start)
+                same = local_version(entry.location, os.fstat(file.fileno())) == entry
+    except FileNotFoundError:
+        raise Changed(f"{entry.location} vanished while it was read") from None
+    if not same or len(data) != stop - start:
+        raise Changed(f"{entry.location} changed while it was read")
+    return data
+
+
 def read_bytes(location: str) -> bytes:
     if not is_remote(location):
         return Path(location).read_bytes()
@@ -188,6 +207,10 @@ class _S3:
             self.client.get_object(Bucket=bucket, Key=key, **pinned)["Body"], file, 2**20
         )
 
+    def get_range(self, bucket: str, key: str, version: str, start: int, stop: int) -> bytes:
+        wanted = {"IfMatch": f'"{version}"', "Range": f"bytes={start}-{stop - 1}"}
+        return bytes(self.client.get_object(Bucket=bucket, Key=key, **wanted)["Body"].read())
+
     def put(self, bucket: str, key: str, data: bytes) -> None:
         self.client.put_object(Bucket=bucket, Key=key, Body=data)
 
@@ -225,6 +248,11 @@ class _Gcs:
         pinned = {"raw_download": True, "if_generation_match": int(version)} if version else {}
         self.client.bucket(bucket).blob(key).download_to_file(file, **pinned, **self.patience)
 
+    def get_range(self, bucket: str, key: str, version: str, start: int, stop: int) -> bytes:
+        pinned = {"raw_download": True, "if_generation_match": int(version), **self.patience}
+        blob = self.client.bucket(bucket).blob(key)
+        return bytes(blob.download_as_bytes(start=start, end=stop - 1, checksum=None, **pinned))
+
     def put(self, bucket: str, key: str, data: bytes) -> None:
         blob = self.client.bucket(bucket).blob(key)
         blob.upload_from_string(data, "application/octet-stream", **self.patience)
@@ -259,7 +287,7 @@ def _remote(location: str) -> Iterator[tuple[_S3 | _Gcs, str, str]]:
             status = getattr(error, "code", None)
         if status == 404:
             raise _absent(location) from None
-        if status == 412:
+        if status in (412, 416):
             raise Changed(f"{location} changed while it was read") from None
         kind = PermissionError if status in (401, 403) else OSError
         raise kind(str(error) or type(error).__name__) from error

@@ -1,18 +1,21 @@
-"""History: a splittable DoFn that enumerates a job's chunks, and the step that reads each."""
+"""History: a splittable DoFn that enumerates a job's chunks, and the step that queries each."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTracker
 
 from tidegate.config.site import Site
+from tidegate.errors import Fenced
 from tidegate.rules.lanes import Lane
 from tidegate.rules.readings import Reading
 from tidegate.rules.spans import END
-from tidegate.steps.history import ChunkReader, Job
+from tidegate.steps.history import ChunkReader, Job, Progress
 from tidegate.store import Store, leases
+from tidegate.store.jobs import note
 from tidegate.store.retries import with_store
 from tidegate.transforms import counters
 
@@ -51,55 +54,94 @@ class EnumerateChunksFn(beam.DoFn):
             position += 1
 
 
-class ReadChunkFn(beam.DoFn):
-    """Stages each chunk as it is read, ahead of the shuffle, so a killed job keeps its progress.
+class NoteJobIdFn(beam.DoFn):
+    """Records the runner's id for a job, which a template's launcher may not know.
 
-    A chunk's error travels on as data, so that the other jobs in the pipeline go on.
+    Beam's container puts it in the worker's environment.
     """
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self._site = site
+
+    def process(self, job: Job) -> Iterator[Job]:
+        if job_id := os.environ.get("JOB_ID"):
+            with suppress(Fenced):
+                with_store(
+                    self._site, lambda s: note(s, job.stream_id, job.lease, runner_job_id=job_id)
+                )
+        yield job
+
+
+class JobFn(beam.DoFn):
+    """A step of history jobs. An error travels on as data, so that the other jobs go on."""
 
     def __init__(self, site: Site, jobs: Sequence[Job]) -> None:
         super().__init__()
         self._site, self._jobs = site, {job.stream_id: job for job in jobs}
 
-    def start_bundle(self) -> None:
-        self._store = with_store(self._site, lambda store: store)
-        self._reader = ChunkReader(self._site, self._store)
+    def _work(self, step: Callable[[], Progress]) -> str | None:
+        """Run a step, and return its job's error."""
+        with ExitStack() as leases_in_force:
+            # A job that waits its turn, or waits at a shuffle, has no worker of its own.
+            store, in_force = with_store(self._site, self._renewed)
+            for lease in in_force:
+                leases_in_force.enter_context(leases.kept_alive(store, lease))
+            error, rejected = step()
+        counters.rejected_rows.inc(rejected)
+        counters.failed_reads.inc(error is not None)
+        return error
+
+    def _renewed(self, store: Store) -> tuple[Store, list[leases.Lease]]:
+        held = [job.lease for job in self._jobs.values()]
+        # A step renews its own job's.
+        return store, [each for each in held if len(held) == 1 or leases.renew(store, each)]
+
+
+def reading_of(job: Job, position: int, error: str | None) -> Reading:
+    def start(n: int) -> int:
+        return job.chunks[n].lo if n < len(job.chunks) else END if n else 0
+
+    lane = str(job.stream_id), Lane.HISTORY
+    return Reading(*lane, start(position), start(position + 1), start(0), error=error)
+
+
+class ReadChunkFn(JobFn):
+    """Stages each chunk as it is read, ahead of the shuffle, so a killed job keeps its progress."""
+
+    def setup(self) -> None:
+        self._reader = ChunkReader(self._site)
 
     def process(self, chunk: Chunk) -> Iterator[Reading]:
         job, position = self._jobs[chunk[0]], chunk[1]
         error = None
         if job.chunks:
-            with ExitStack() as leases_in_force:
-                # A job that waits its turn, or waits at the shuffle, has no worker of its own.
-                for lease in with_store(self._site, self._renew_leases):
-                    leases_in_force.enter_context(leases.kept_alive(self._store, lease))
-                error, rejected = self._reader.read(job, job.chunks[position])
-            counters.rejected_rows.inc(rejected)
-            counters.failed_reads.inc(error is not None)
-        line = [*([span.lo for span in job.chunks] or [0]), END]
-        stream = str(job.stream_id)
-        yield Reading(
-            stream, Lane.HISTORY, line[position], line[position + 1], line[0], error=error
-        )
+            error = self._work(lambda: self._reader.read(job, job.chunks[position]))
+        yield reading_of(job, position, error)
 
-    def finish_bundle(self) -> None:
+    def teardown(self) -> None:
         self._reader.close()
 
-    def _renew_leases(self, store: Store) -> list[leases.Lease]:
-        return [job.lease for job in self._jobs.values() if leases.renew(store, job.lease)]
+
+def enumerated(pipeline: beam.Pipeline, site: Site, jobs: Sequence[Job]) -> beam.PCollection:
+    return (
+        pipeline
+        | "Jobs" >> beam.Create(jobs, reshuffle=False)
+        | "NoteJobId" >> beam.ParDo(NoteJobIdFn(site))
+        | "EnumerateChunks" >> beam.ParDo(EnumerateChunksFn())
+    )
 
 
-class ReadHistory(beam.PTransform):
-    """Reads the missing chunks of claimed jobs, and yields a `Reading` for each."""
+class ReadChunks(beam.PTransform):
+    """Queries the chunks of some of the claimed jobs, and yields a `Reading` for each."""
 
-    def __init__(self, site: Site, jobs: Sequence[Job]) -> None:
+    def __init__(self, site: Site, claimed: Sequence[Job], jobs: Sequence[Job]) -> None:
         super().__init__()
-        self._site, self._jobs = site, jobs
+        self._site, self._claimed, self._jobs = site, claimed, jobs
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        return (
-            pipeline
-            | "Jobs" >> beam.Create(self._jobs, reshuffle=False)
-            | "EnumerateChunks" >> beam.ParDo(EnumerateChunksFn())
-            | "ReadChunk" >> beam.ParDo(ReadChunkFn(self._site, self._jobs))
-        )
+        chunks = enumerated(pipeline, self._site, self._jobs)
+        if all(job.parallel for job in self._jobs):
+            # Flink keeps all the splits of one element on one worker.
+            chunks |= "Spread" >> beam.Reshuffle()
+        return chunks | "ReadChunk" >> beam.ParDo(ReadChunkFn(self._site, self._claimed))

@@ -15,6 +15,7 @@ from apache_beam.io.restriction_trackers import OffsetRange
 from tidegate import frames
 from tidegate.clock import utc
 from tidegate.metrics import partials
+from tidegate.rules.gathering import PartRef
 from tidegate.rules.order import ReorderBuffer
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.settle import State
@@ -87,6 +88,20 @@ class JsonCoder(beam.coders.Coder):
 
     def decode(self, encoded: bytes) -> Any:
         return json.loads(unpack(encoded)[0])
+
+
+class PartRefCoder(beam.coders.Coder):
+    def encode(self, value: PartRef) -> bytes:
+        return JsonCoder().encode(vars(value))
+
+    def decode(self, encoded: bytes) -> PartRef:
+        return PartRef(**JsonCoder().decode(encoded))
+
+    def is_deterministic(self) -> bool:
+        return True
+
+    def to_type_hint(self) -> type:
+        return PartRef
 
 
 class RangeCoder(beam.coders.Coder):
@@ -180,5 +195,13 @@ class RejectedCoder(beam.coders.Coder):
         return Rejected
 
 
-for _coder in (ReadingCoder, RefusalCoder, BatchCoder, PointCoder, LateCoder, RejectedCoder):
+for _coder in (
+    ReadingCoder,
+    RefusalCoder,
+    PartRefCoder,
+    BatchCoder,
+    PointCoder,
+    LateCoder,
+    RejectedCoder,
+):
     beam.coders.registry.register_coder(_coder().to_type_hint(), _coder)

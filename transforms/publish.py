@@ -1,6 +1,5 @@
 """The steps after ordering: publish what was released, and record what was refused."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,8 @@ from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.spans import END
 from tidegate.steps import admission, history, live
 from tidegate.steps.history import Job
-from tidegate.store import Store, jobs, notices, publishing
+from tidegate.steps.sourcing import Sources
+from tidegate.store import Store, notices, publishing
 from tidegate.store.notices import Notice
 from tidegate.store.retries import with_store
 from tidegate.transforms import counters
@@ -35,26 +35,6 @@ class PublishHistoryFn(beam.DoFn):
         _count(with_store(self._site, lambda s: history.conclude(s, job, until, chunk.error)))
         if chunk.following == END:
             yield job.stream_id
-
-
-class NoteJobIdFn(beam.DoFn):
-    """Records the runner's id for a job, which a template's launcher may not know.
-
-    Beam's container puts it in the worker's environment.
-    """
-
-    def __init__(self, site: Site, jobs: Sequence[Job]) -> None:
-        super().__init__()
-        self._site, self._leases = site, {str(job.stream_id): job.lease for job in jobs}
-
-    def process(self, chunk: Reading) -> None:
-        if (job_id := os.environ.get("JOB_ID")) and (lease := self._leases.get(chunk.stream)):
-            stream_id = int(chunk.stream)
-            with suppress(Fenced):
-                with_store(
-                    self._site, lambda s: jobs.note(s, stream_id, lease, runner_job_id=job_id)
-                )
-            del self._leases[chunk.stream]
 
 
 class PublishLiveFn(beam.DoFn):
@@ -94,6 +74,12 @@ class CatchUpFn(beam.DoFn):
         super().__init__()
         self._site, self._clock = site, clock
 
+    def setup(self) -> None:
+        self._sources = Sources(self._site)
+
+    def teardown(self) -> None:
+        self._sources.close()
+
     def process(self, stream: tuple[int, Iterable[int]]) -> Iterator[int]:
         with_store(self._site, partial(self._catch_up, stream[0], self._clock.now()))
         yield stream[0]
@@ -106,7 +92,7 @@ class CatchUpFn(beam.DoFn):
             state = live.standing(store, stream_id)
             if not state or not state.is_behind(now) or state.record.error:
                 return
-            if poll := live.poll(self._site, store, stream_id, now):
+            if poll := live.poll(self._sources, store, stream_id, now):
                 counters.late_rows.inc(poll.late_rows)
                 counters.rejected_rows.inc(poll.rejected_rows)
                 counters.failed_reads.inc(poll.failed)

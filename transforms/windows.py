@@ -53,6 +53,17 @@ def allowed_lateness(policy: Policy) -> int:
     return policy.grid.longest(policy.backfill_policy + 1)
 
 
+def polled_windows(policy: Policy) -> beam.WindowInto:
+    return beam.WindowInto(
+        window_fn(policy),
+        # A read was made at or after its due time, and so need not wait for the watermark.
+        trigger=trigger.AfterWatermark(early=trigger.AfterCount(1), late=trigger.AfterCount(1)),
+        # Reading a bucket again replaces the earlier read, and never adds to it.
+        accumulation_mode=trigger.AccumulationMode.DISCARDING,
+        allowed_lateness=allowed_lateness(policy),
+    )
+
+
 class WindowByPolicy(beam.PTransform):
     """Takes events through the windows of a policy, spelt with the keywords of `CollectEvents`.
 
@@ -92,17 +103,9 @@ class WindowByPolicy(beam.PTransform):
         return window_events(elements, self._policy, windows)
 
     def _polled(self, readings: beam.PCollection, policy: Policy) -> beam.PCollection:
-        windows = beam.WindowInto(
-            window_fn(policy),
-            # A read was made at or after its due time, and so need not wait for the watermark.
-            trigger=trigger.AfterWatermark(early=trigger.AfterCount(1), late=trigger.AfterCount(1)),
-            # Reading a bucket again replaces the earlier read, and never adds to it.
-            accumulation_mode=trigger.AccumulationMode.DISCARDING,
-            allowed_lateness=allowed_lateness(policy),
-        )
         return (
             readings
-            | "Window" >> windows
+            | "Window" >> polled_windows(policy)
             | "Key by bucket" >> beam.Map(_by_bucket)
             | "Fire" >> beam.GroupByKey()
             | "Keep newest" >> beam.FlatMap(_newest)

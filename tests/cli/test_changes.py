@@ -4,7 +4,8 @@ import pytest
 
 from tidegate.client.project import Project
 from tidegate.clock import parse_instant
-from tidegate.steps import live
+from tidegate.steps import live, sourcing
+from tidegate.steps.sourcing import Sources
 from tidegate.store import jobs, registry
 
 DAY = "2024-03-01T"
@@ -71,15 +72,15 @@ def test_a_job_that_is_rejected_during_a_live_read_leaves_no_bucket_unread(proje
     opened = Project(project.config)
     store = opened.store(create=True)
     record = registry.sync(store, opened.stream("s"), "file", parse_instant(f"{DAY}05:00"))
-    source_of = live.source_of
+    source_of = sourcing.source_of
 
     def rejected_meanwhile(*args):
         registry.reject(store, record.id, jobs.claim(store, record.id, 1), "It costs too much.")
         return source_of(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(live, "source_of", rejected_meanwhile)
-        live.poll(opened.site, store, record.id, parse_instant(f"{DAY}06:00"))
+        patch.setattr(sourcing, "source_of", rejected_meanwhile)
+        live.poll(Sources(opened.site), store, record.id, parse_instant(f"{DAY}06:00"))
     project.collect(f"{DAY}06:00")
     assert hours(project) == [(4, 1), (5, 1)]
 

@@ -26,11 +26,11 @@ _context.set_forkserver_preload(
         "tests.faults.injection",
         "tidegate.cli",
         "tidegate.client.running",
-        "tidegate.late.tools",
+        "tidegate.client.late",
         "tidegate.pipelines.graphs",
         "tidegate.pipelines.local",
         "tidegate.sinks.parquet",
-        "tidegate.sources.files",
+        "tidegate.sources.files.source",
         "sqlalchemy.dialects.postgresql",
     ]
 )
@@ -107,7 +107,7 @@ class _Places:
         from tidegate.sources.files.source import FileSource
         from tidegate.store import Store
 
-        read, write, transaction = FileSource.read, objects.write_bytes, Store._transaction
+        read, write, transaction = FileSource.read_part, objects.write_bytes, Store._transaction
 
         def reading(*args):
             result = read(*args)
@@ -134,7 +134,11 @@ class _Places:
                 self.outage -= 1
                 raise sqlite3.OperationalError("disk I/O error")
 
-        FileSource.read, objects.write_bytes, Store._transaction = reading, writing, transacting
+        FileSource.read_part, objects.write_bytes, Store._transaction = (
+            reading,
+            writing,
+            transacting,
+        )
         event.listen(Engine, "do_execute", executing)
 
     def reach(self, place, connection=None):

@@ -10,6 +10,7 @@ from tidegate.config.file import parse_config
 from tidegate.rules.lanes import Lane
 from tidegate.rules.spans import END
 from tidegate.steps import followup, history, live
+from tidegate.steps.sourcing import Sources
 from tidegate.store import jobs, leases, ledger, open_store, points, publishing, registry, streams
 
 COLUMNS = "ts TIMESTAMP, arrived TIMESTAMP, shop TEXT, amount DOUBLE"
@@ -70,7 +71,7 @@ class Rig:
         record = self.sync(now)
         lease = jobs.claim(store, record.id, 4)
         job = history.load_job(store, record.id, lease, now)
-        reader = history.ChunkReader(self.site, store)
+        reader = history.ChunkReader(self.site)
         for chunk in job.chunks[:chunks]:
             assert reader.read(job, chunk)[0] is None
             history.conclude(store, job, chunk.hi, None)
@@ -87,7 +88,7 @@ class Rig:
         record = self.sync(now)
         work = live.standing(self.store, record.id).has_work(now)
         while work:
-            poll = live.poll(self.site, self.store, record.id, now)
+            poll = live.poll(Sources(self.site), self.store, record.id, now)
             publishing.publish(self.store, record.id, Lane.LIVE, END, now)
             work = not poll.failed and live.standing(self.store, record.id).is_behind(now)
         return self.follow(now)

@@ -15,7 +15,8 @@ from tidegate.pipelines import graphs, local
 from tidegate.rules.branches import SHARDS, branch_of
 from tidegate.steps import shards
 from tidegate.transforms.followup import FollowUpBehindFn
-from tidegate.transforms.poll import PollForEverFn, PollOnceFn, RoundRestrictions
+from tidegate.transforms.poll import PollForEverFn, RoundRestrictions
+from tidegate.transforms.tick import PollOnceFn
 
 STREAM = {"path": "rows.csv", "timestamp": "ts", "interval": "1h"}
 AT_ONE, AT_THREE = "2024-03-01T01:00:00Z", "2024-03-01T03:00:00Z"
@@ -51,7 +52,7 @@ def one_round_then_drain(folder, branch, now):
     def build(pipeline):
         stamped = pipeline | beam.Create([(r.value, r.timestamp) for r in readings])
         polled = stamped | beam.MapTuple(beam.window.TimestampedValue)
-        graphs.settle({branch: polled}, project.site, project.clock)
+        graphs.settle({branch: polled}, {}, project.site, project.clock)
 
     local.run(build)
 

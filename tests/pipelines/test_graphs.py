@@ -54,7 +54,7 @@ class Graph:
         return self.parts.pcollections[name]
 
     def output(self, step):
-        (name,) = self.steps[step].outputs.values()
+        name = self.steps[step].outputs["None"]
         return self.parts.pcollections[name]
 
     def windowing(self, step):
@@ -110,16 +110,19 @@ def streaming():
 
 
 @pytest.mark.parametrize(
-    "kind, source",
-    [("backfill", "ReadHistory/EnumerateChunks"), ("once", f"PollBuckets {HOURLY_BRANCH}/Poll")],
+    "kind, source, gathering",
+    [
+        ("backfill", "ReadHistory/EnumerateChunks", []),
+        ("once", "PollOnce/ParDo(PollOnceFn)", [f"GatherReads {HOURLY_BRANCH}/Gather"]),
+    ],
 )
-def test_a_batch_graph_is_bounded_with_one_sdf_and_one_stateful_step(kind, source):
+def test_a_batch_graph_is_bounded_with_one_sdf_and_its_stateful_steps(kind, source, gathering):
     graph = Graph(kind, a=HOURLY, b=HOURLY)
 
     assert graph.job.proto.type_.name == "JOB_TYPE_BATCH"
     assert {p.is_bounded for p in graph.parts.pcollections.values()} == {model.IsBounded.BOUNDED}
     assert [name for name, p in graph.pardos().items() if p.restriction_coder_id] == [source]
-    assert [name for name, p in graph.pardos().items() if p.state_specs] == [ORDER]
+    assert {name for name, p in graph.pardos().items() if p.state_specs} == {*gathering, ORDER}
     assert "FollowUp/Follow" in graph.steps
 
 

@@ -8,6 +8,7 @@ from tests.pipelines.support import age_streaming_jobs, refusal
 from tidegate.client.project import Project
 from tidegate.clock import iso
 from tidegate.steps import live
+from tidegate.steps.sourcing import Sources
 from tidegate.store import streaming_jobs
 from tidegate.store.streaming_jobs import CHORES
 
@@ -74,7 +75,7 @@ def test_a_job_that_beats_and_gets_nothing_out_is_an_error(cloud, dataflow):
     cloud.configure({"s": cloud.hourly()})
     cloud.run("collect", *dataflow.args, now=iso(read_at))
     project = Project(cloud.config)
-    live.poll(project.site, project.store(), project.record("s").id, read_at)
+    live.poll(Sources(project.site), project.store(), project.record("s").id, read_at)
     beat(cloud, HOURLY, CHORES.branch)
     assert errors(cloud) == {}
 

@@ -16,9 +16,10 @@ from tidegate.client.enrol import enrol
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.pipelines import graphs
-from tidegate.steps import history, live
+from tidegate.steps import history_parts, live
 from tidegate.store import jobs
-from tidegate.transforms import chunks, poll
+from tidegate.transforms import chunks
+from tidegate.transforms.tick import GroupRestrictions
 
 CREATED, LATER = "2024-03-01T08:30:00Z", "2024-03-01T12:30:00Z"
 HOURS_WITH_ROWS = [0, 1, 3, 4, 5, 6, 7, 9, 11]
@@ -27,12 +28,12 @@ HISTORY = {"s": {**STREAM, "history_start": "2024-03-01", "chunk": "2h", "fill":
 LIVE = {
     "gives_up": STREAM,
     "fills": {**STREAM, "fill": "previous", "chunk": "2h"},
-    "waits_for_quiet": {**STREAM, "wait": "20s"},
-    "also": STREAM,
-    "holds": {**STREAM, "backfill_policy": 2},
+    "waits_for_quiet": {**STREAM, "path": "r*.csv", "wait": "20s"},
+    "also": {**STREAM, "path": "ro*.csv"},
+    "holds": {**STREAM, "path": "row*.csv", "backfill_policy": 2},
 }
 POSITIONS = 4
-"""The job's chunks, and the streams of the first branch."""
+"""The job's chunks, and the groups of streams that read the same files."""
 EVERY_POINT = [pytest.param(at, marks=[] if at == 2 else pytest.mark.slow) for at in (1, 2, 3)]
 
 
@@ -70,8 +71,8 @@ def tick(pipeline, folder, records):
 
 
 GRAPHS = {
-    "backfill": (HISTORY, backfill, chunks.ChunkRestrictions, history.ChunkReader, "read"),
-    "tick": (LIVE, tick, poll._StreamRestrictions, live, "poll"),
+    "backfill": (HISTORY, backfill, chunks.ChunkRestrictions, history_parts.PartWorker, "gather"),
+    "tick": (LIVE, tick, GroupRestrictions, live, "poll"),
 }
 
 
@@ -86,7 +87,7 @@ def graph(request, tmp_path_factory):
 def test_repeating_every_bundle_changes_no_result(graph, tmp_path, monkeypatch):
     streams, build, plain, _, reader, method = graph
     calls, read = itertools.count(), getattr(reader, method)
-    monkeypatch.setattr(reader, method, lambda *args: (next(calls), read(*args))[1])
+    monkeypatch.setattr(reader, method, lambda *a, **k: (next(calls), read(*a, **k))[1])
 
     assert results(tmp_path, streams, build, repeats=2) == plain
     assert next(calls) >= 3 * POSITIONS

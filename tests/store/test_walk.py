@@ -17,6 +17,7 @@ from tidegate.errors import ConfigError
 from tidegate.rules.lanes import Lane
 from tidegate.rules.spans import END
 from tidegate.steps import history, live
+from tidegate.steps.sourcing import Sources
 from tidegate.store import JobState, jobs, leases, ledger, points, publishing, streams
 
 HOUR = 3600
@@ -98,7 +99,7 @@ class Walk:
         if not (lease := jobs.claim(self.store, record.id, 4)):
             return
         job = history.load_job(self.store, record.id, lease, self.now)
-        reader = history.ChunkReader(self.project.site, self.store)
+        reader = history.ChunkReader(self.project.site)
         done = self.random.randint(0, len(job.chunks)) if mishap else len(job.chunks)
         for chunk in job.chunks[:done]:
             assert reader.read(job, chunk) == (None, 0)
@@ -119,7 +120,7 @@ class Walk:
     def collect(self):
         record = self.enrolled()
         for _ in range(100):
-            assert not live.poll(self.project.site, self.store, record.id, self.now).failed
+            assert not live.poll(Sources(self.project.site), self.store, record.id, self.now).failed
             publishing.publish(self.store, record.id, Lane.LIVE, END, self.now)
             after = live.standing(self.store, record.id)
             if not after.is_behind(self.now):

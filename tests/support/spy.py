@@ -34,14 +34,17 @@ def spy(monkeypatch):
 
     def watched(site, stream, state):
         source = open_source(site, stream, state)
-        read = source.read
+        # A read of files ends where its parts are merged into some buckets.
+        method, place = ("finish", 1) if stream.path else ("read", 0)
+        read = getattr(source, method)
 
-        def spying(buckets, now):
+        def spying(*arguments):
+            buckets = arguments[place]
             watcher.reads.append((stream.name, iso(buckets[0].start), iso(buckets[-1].end)))
             watcher.before_read(stream.name, iso(buckets[0].start))
-            return read(buckets, now)
+            return read(*arguments)
 
-        source.read = spying
+        setattr(source, method, spying)
         return source
 
     monkeypatch.setattr(sourcing, "open_source", watched)

@@ -65,9 +65,9 @@ def test_chunks_read_in_any_order_are_published_in_time_order(project, seed):
     shuffled = random.Random(seed).sample([(record.id, n) for n in range(8)], 8)
 
     reader = ReadChunkFn(opened.site, [job])
-    reader.start_bundle()
+    reader.setup()
     readings = [reading for chunk in shuffled for reading in reader.process(chunk)]
-    reader.finish_bundle()
+    reader.teardown()
     assert (project.status()["backfill_percent"], project.values()) == (100, [])
 
     with Pipeline(runner="FnApiRunner") as pipeline:

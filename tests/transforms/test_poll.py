@@ -129,7 +129,7 @@ class Runner:
                 script.advance(reached := each.watermark)
 
         def rest_of_graph(readings):
-            published = graphs.settle({self.branch: readings}, self.site, Clock(self.time))
+            published = graphs.settle({self.branch: readings}, {}, self.site, Clock(self.time))
             return {"published": published, "panes": readings | WindowByPolicy(self.branch)}
 
         return run(script, rest_of_graph)

@@ -12,7 +12,8 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Fenced, StoreError, describe
-from tidegate.steps import followup, history
+from tidegate.sources.parts import PartedSource
+from tidegate.steps import followup, history, history_parts
 from tidegate.steps.history import Job
 from tidegate.steps.sourcing import source_of
 from tidegate.store import (
@@ -42,7 +43,7 @@ def with_history(project: Project, names: Sequence[str]) -> list[StreamConfig]:
 
 
 def start_job(project: Project, stream_id: int, lease: Lease) -> Job | None:
-    """Check a claimed job's source and cost. Return None if that ended the job."""
+    """Check a claimed job's source and cost, and plan it. Return None if that ended the job."""
     store = project.store()
     try:
         job = history.load_job(store, stream_id, lease, project.clock.now())
@@ -52,6 +53,8 @@ def start_job(project: Project, stream_id: int, lease: Lease) -> Job | None:
                 if reason := history.over_budget(source, job.buckets(record.config)):
                     registry.reject(store, stream_id, lease, reason)
                     return None
+                if isinstance(source, PartedSource):
+                    return history_parts.plan(store, record, job, source)
     except Exception as error:
         fail_job(project, stream_id, lease, describe(error))
         return None

@@ -16,12 +16,12 @@ def _merge_squares(groups: Any, squares: Any) -> Any:
 
 ROWS = Statistic("rows", lambda c: c.ones)
 COUNT = Statistic("count", lambda c: c.finite)
-SUM = Statistic("sum", lambda c: _where(c.finite, c.numbers, 0))
+SUM = Statistic("sum", lambda c: c.numbers_or(0), lambda groups, sums: groups.decimal_sum(sums))
 MIN = Statistic("min", lambda c: c.numbers, lambda groups, values: groups.min(values))
 MAX = Statistic("max", lambda c: c.numbers, lambda groups, values: groups.max(values))
 SHORTEST, LONGEST = replace(MIN, name="min_length"), replace(MAX, name="max_length")
-SQUARES = Statistic("squares", lambda c: 0 * c.ones, _merge_squares)
-PLACES = Statistic("places", lambda c: c.places() * c.ones, MAX.merge)
+SQUARES = Statistic("squares", lambda c: 0.0 * c.ones, _merge_squares)
+PLACES = Statistic("places", lambda c: float(c.places()) * c.ones, MAX.merge)
 NONFINITE = Statistic("nonfinite", lambda c: c.given & ~c.finite)
 
 

@@ -6,11 +6,15 @@ They are an Arrow table with a row for each combination of dimension values:
     rows           float64
     <sum:amount>…  float64   one column for each statistic and field that the metrics need
 
+Those of several buckets also have the column `slice`: see `slices`.
+
 Changing a column's name or meaning takes a new `VERSION`, and a step in `from_bytes`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +25,8 @@ from tidegate.errors import TidegateError
 from tidegate.frames import DIMENSIONS, ROWS
 from tidegate.metrics import Metric, formulas
 from tidegate.metrics.records import Statistic
-from tidegate.values.arrays import Floats, Integers, mask
-from tidegate.values.numbers import places, rounded
+from tidegate.values.arrays import Floats, Integers, Mask, mask
+from tidegate.values.numbers import MOST_PLACES, places, rounded
 
 VERSION = 1
 
@@ -30,32 +34,69 @@ VERSION = 1
 class Cells:
     """One field of some rows, as a statistic sees it. The number of a text is its length."""
 
-    def __init__(self, values: pa.Array) -> None:
-        self.given, self.ones = mask(pc.is_valid(values)), np.ones(len(values))
-        self.places = lambda: places(values, 0)
+    def __init__(self, values: pa.Array, known_places: int | None = None) -> None:
+        self._values, self._places = values, known_places
+        self.ones = np.ones(len(values), bool)
+
+    def places(self) -> int:
+        return places(self._values, 0) if self._places is None else self._places
+
+    @cached_property
+    def given(self) -> Mask:
+        return mask(pc.is_valid(self._values)) if self._values.null_count else self.ones
+
+    @cached_property
+    def finite(self) -> Mask:
+        return np.isfinite(self._floats)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        return self.numbers_or(np.nan)
+
+    def numbers_or(self, missing: float) -> Floats:
+        return self._floats if self.finite.all() else np.where(self.finite, self._floats, missing)
+
+    @cached_property
+    def _floats(self) -> Floats:
+        values = self._values
         sizes = pc.utf8_length(values) if pa.types.is_string(values.type) else values
-        numbers = np.asarray(sizes.to_numpy(zero_copy_only=False), np.float64)
-        self.finite = np.isfinite(numbers)
-        self.numbers = np.where(self.finite, numbers, np.nan)
+        return np.asarray(sizes.to_numpy(zero_copy_only=False), np.float64)
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Rows of partial totals, each in one of `size` groups, as a statistic merges them."""
+    """Rows of partial totals, each in one of `size` groups, as a statistic merges them.
 
-    columns: Mapping[str, Floats]
+    Floats are added in the order of the rows.
+    """
+
+    columns: Mapping[str, Any]
     of_row: Integers
     size: int
+    counts: Integers | None = None
+    """The rows in each group, if the caller has counted them."""
     field: str | None = None
 
-    def beside(self, statistic: Statistic) -> Floats:
+    def beside(self, statistic: Statistic) -> Any:
         """Return another statistic of the same field."""
         return self.columns[_column(statistic, self.field)]
 
-    def sum(self, values: Floats) -> Floats:
+    def sum(self, values: Floats | Mask) -> Floats:
+        if values.dtype == bool and self.counts is not None and values.all() == values.any():
+            return self.counts.astype(np.float64) if values.any() else np.zeros(self.size)
         return np.bincount(self.of_row, values, self.size).astype(np.float64)
 
+    def decimal_sum(self, values: Floats) -> Floats:
+        """Add amounts as whole numbers of their last decimal place, where that is known."""
+        digits = np.max(self.columns.get(_column(formulas.PLACES, self.field), 0), initial=0)
+        scale: float = 10.0 ** float(digits)
+        if 0 < digits <= MOST_PLACES and np.abs(values).max() * scale < 2**50:
+            return np.asarray(self.sum(np.rint(values * scale)) / scale, np.float64)
+        return self.sum(values)
+
     def min(self, values: Floats) -> Floats:
+        if len(values) and values.min() == values.max():
+            return np.full(self.size, float(values[0]))
         np.fmin.at(least := np.full(self.size, np.nan), self.of_row, values)
         return least
 
@@ -75,7 +116,7 @@ class Finished:
 
 
 class Partials:
-    """Makes, merges and finishes the partial totals of some metrics, all of them bounded."""
+    """Makes, merges and finishes the partial totals of some metrics."""
 
     def __init__(self, metrics: Sequence[Metric], max_series: int) -> None:
         self._metrics, self._most = metrics, max(1, max_series // len(metrics))
@@ -91,18 +132,25 @@ class Partials:
                 if self._columns.setdefault(name, (statistic, metric))[0] is not statistic:
                     raise ValueError(f"Two statistics would share the column {name}.")
 
+    def of_cells(self, cells: Callable[[Metric], Cells], length: int) -> dict[str, Any]:
+        """Return the statistics of each row. `cells` gives a metric's field."""
+        return {
+            name: np.ones(length, bool) if name == ROWS else statistic.of_rows(cells(metric))
+            for name, (statistic, metric) in self._columns.items()
+        }
+
     def of_rows(
         self, numbers: Mapping[str, pa.Array], text: Callable[[str], pa.Array], rows: Integers
-    ) -> dict[str, Floats]:
+    ) -> dict[str, Any]:
         """Return the statistics of each of `rows`. `numbers` holds the fields in `numeric`."""
-        found, cells = {ROWS: np.ones(len(rows))}, dict[tuple[str, bool], Cells]()
-        for name, (statistic, metric) in self._columns.items():
-            if name != ROWS and (field := metric.column):
-                key = field, field in numbers and metric.formula.input != "text"
-                if key not in cells:
-                    cells[key] = Cells(numbers[field] if key[1] else text(field))
-                found[name] = np.asarray(statistic.of_rows(cells[key]), np.float64)[rows]
-        return found
+
+        @cache
+        def cells(field: str, numeric: bool) -> Cells:
+            return Cells((numbers[field] if numeric else text(field)).take(rows))
+
+        return self.of_cells(
+            lambda m: cells(m.column, m.column in numbers and m.formula.input != "text"), len(rows)
+        )
 
     def grouped(self, groups: Groups) -> dict[str, Floats]:
         merged = {}
@@ -130,25 +178,48 @@ class Partials:
         return pa.table({DIMENSIONS: kept, **self.grouped(groups)})
 
     def finish(self, totals: pa.Table, snap: int) -> Finished:
-        """Work out the metrics of merged totals."""
+        """Work out the metrics of one bucket's merged totals."""
         kept = totals.filter(pc.is_valid(totals[DIMENSIONS]))
-        have = {name: kept[name].to_numpy() for name in kept.column_names[1:]}
-        columns = [np.full(len(kept), snap), kept[DIMENSIONS], have[ROWS].astype(np.int64)]
-        unmeasured = [m.name for m in self._metrics if not _statistics(m).keys() <= have.keys()]
+        frame = self.frame(kept, np.full(len(kept), snap))
+        nonfinite, overflow = int(self.nonfinite(kept).sum()), rows(totals) - rows(kept)
+        return Finished(frame, rows(kept), nonfinite, overflow, self._unmeasured(kept))
+
+    def frame(self, totals: pa.Table, snaps: Integers) -> pa.Table:
+        """Work out the metrics of merged totals, whose rows are in the buckets `snaps`.
+
+        A metric that is not bounded is taken from a column that `finished_column` names.
+        """
+        columns = [snaps, totals[DIMENSIONS], totals[ROWS].to_numpy().astype(np.int64)]
+        unmeasured = self._unmeasured(totals)
         for metric in self._metrics:
-            if metric.name in unmeasured:
-                columns.append(np.full(len(kept), np.nan))
-                continue
             formula, field = metric.formula, metric.column
-            with np.errstate(all="ignore"):
-                values = formula.finish(*(have[_column(s, field)] for s in formula.partial or ()))
+            if metric.name in unmeasured:
+                columns.append(np.full(len(totals), np.nan))
+                continue
+            if formula.partial is None:
+                values = totals[finished_column(metric)].to_numpy()
+            else:
+                inputs = (totals[_column(each, field)].to_numpy() for each in formula.partial)
+                with np.errstate(all="ignore"):
+                    values = formula.finish(*inputs)
             if formula.keeps_places:
-                values = rounded(values, have[_column(formulas.PLACES, field)])
+                values = rounded(values, totals[_column(formulas.PLACES, field)].to_numpy())
             columns.append(pa.array(values, mask=~np.isfinite(values)))
-        frame = pa.table(columns, schema=frames.schema(m.name for m in self._metrics))
-        left_out = (have.get(_column(formulas.NONFINITE, field), 0) for field in self.numeric)
-        nonfinite = int(sum(map(np.sum, left_out)))
-        return Finished(frame, rows(kept), nonfinite, rows(totals) - rows(kept), unmeasured)
+        return pa.table(columns, schema=frames.schema(m.name for m in self._metrics))
+
+    def nonfinite(self, totals: pa.Table) -> Integers:
+        """Count, for each row, the NaN and infinite values that were left out."""
+        names = {_column(formulas.NONFINITE, field) for field in self.numeric}
+        counts = [totals[name].to_numpy() for name in names.intersection(totals.column_names)]
+        return np.asarray(sum(counts, np.zeros(len(totals))), np.int64)
+
+    def _unmeasured(self, totals: pa.Table) -> list[str]:
+        have = set(totals.column_names)
+        return [m.name for m in self._metrics if not _statistics(m).keys() <= have]
+
+
+def finished_column(metric: Metric) -> str:
+    return f"value:{metric.name}"
 
 
 def rows(totals: pa.Table) -> int:
@@ -169,11 +240,10 @@ def from_bytes(data: bytes) -> pa.Table:
 
 def _statistics(metric: Metric) -> dict[str, Statistic]:
     formula = metric.formula
-    assert formula.partial is not None
     more = [formulas.PLACES] * formula.keeps_places + [formulas.NONFINITE] * (
         formula.input == "number"
     )
-    return {_column(statistic, metric.column): statistic for statistic in (*formula.partial, *more)}
+    return {_column(s, metric.column): s for s in (*(formula.partial or ()), *more)}
 
 
 def _column(statistic: Statistic, field: str | None) -> str:

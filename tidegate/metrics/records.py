@@ -38,8 +38,8 @@ class Statistic:
 
 @dataclass(frozen=True)
 class Formula:
-    """An engine that sees all of a bucket's rows runs `sql`. Rows that come in batches are reduced
-    to the statistics in `partial`, which are merged, and then given to `finish` in that order."""
+    """A warehouse runs `sql`. Files and events come in batches, which are reduced to the
+    statistics in `partial`. Those are merged, and then given to `finish` in that order."""
 
     input: Input | None
     """None if it takes no column."""

@@ -1,5 +1,8 @@
 """Where the rows come from."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
 from tidegate.sources.base import Source, SourceState
@@ -13,3 +16,18 @@ def open_source(site: Site, stream: StreamConfig, state: SourceState | None = No
         return FileSource(stream, state)
     source: Source = site.connection(stream.connection).open(stream)
     return source
+
+
+def files_key(stream: StreamConfig) -> str:
+    """Return what streams of files must have in common to share a scan."""
+    settings = {"path", "format", "encoding", "delimiter", "header_line", "decimal"}
+    return repr(stream.model_dump(include=settings))
+
+
+def sharing_files(streams: Sequence[StreamConfig]) -> AbstractContextManager[None]:
+    """Have this thread read each file once for these streams, which have the same `files_key`."""
+    if len(streams) < 2:
+        return nullcontext()
+    from tidegate.sources.files.scanning.sharing import sharing
+
+    return sharing(streams)

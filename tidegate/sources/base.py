@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, Self
 
+from tidegate.clock import iso
 from tidegate.config.stream import StreamConfig
+from tidegate.errors import SourceError
 from tidegate.rules.policy import Bucket
 
 if TYPE_CHECKING:
@@ -113,3 +115,14 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def limit_series(stream: StreamConfig, start: int, combinations: int, about: str = "") -> None:
+    """Raise if the bucket from `start`, with so many combinations, is over `max_series`."""
+    metrics = len(stream.metrics)
+    if combinations * metrics > stream.max_series:
+        raise SourceError(
+            f"The bucket from {iso(int(start))} has {about}{combinations * metrics:,} series "
+            f"({combinations:,} combinations of dimensions x {metrics} metrics), and "
+            f"max_series is {stream.max_series:,}. Use fewer dimensions, or raise it."
+        )

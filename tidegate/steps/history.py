@@ -1,9 +1,11 @@
 """A backfill job's steps: get it ready, read and stage a chunk, publish, and finish."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
@@ -13,7 +15,7 @@ from tidegate.rules.lanes import Lane
 from tidegate.rules.policy import Bucket
 from tidegate.rules.settle import advance, judge_history
 from tidegate.rules.spans import END, Span
-from tidegate.sources.base import Source
+from tidegate.sources.base import Result, Source
 from tidegate.steps.sourcing import annotated, record_rejects, source_of
 from tidegate.store import (
     JobState,
@@ -22,7 +24,9 @@ from tidegate.store import (
     jobs,
     leases,
     ledger,
+    open_store,
     publishing,
+    reads,
     staging,
     streams,
 )
@@ -42,7 +46,9 @@ class Job:
     now: float
     """The run's clock. Every chunk sees the source as of this time."""
     parallel: bool = False
-    """Whether several workers gain by reading it at once."""
+    """Whether several workers gain by reading its chunks at once."""
+    in_parts: bool = False
+    """Whether it has a plan of parts in the store. Otherwise each chunk is one query."""
 
     def buckets(self, stream: StreamConfig) -> list[Bucket]:
         return [b for span in spans.merge(self.chunks) for b in stream.policy.buckets(*span)]
@@ -56,8 +62,7 @@ def load_job(store: Store, stream_id: int, lease: Lease, now: float) -> Job:
         missing = jobs.missing(store, record, job.spans if job else ())
     stream = record.config
     chunks = spans.split(stream.policy.grid, missing, stream.chunk)
-    # Files without date codes are scanned once for all chunks, which one worker does best.
-    parallel = stream.has_date_codes if stream.path else stream.max_concurrent_queries > 1
+    parallel = stream.max_concurrent_queries > 1
     return Job(stream_id, record.name, lease, tuple(chunks), now, parallel)
 
 
@@ -72,74 +77,80 @@ def over_budget(source: Source, buckets: list[Bucket]) -> str | None:
     )
 
 
+class Progress(NamedTuple):
+    error: str | None = None
+    """The job's."""
+    rejected: int = 0
+    """Rows that had not been reported before."""
+
+
+def attempt(site: Site, job: Job, step: Callable[[Store], Progress]) -> Progress:
+    """Run a step of a job. An error is recorded on the job, and returned."""
+    try:
+        return with_store(site, step)
+    except Fenced as error:
+        return Progress(describe(error))
+    except Exception as error:
+        reason = describe(error)
+        with suppress(Fenced, StoreError):
+            jobs.note(open_store(site), job.stream_id, job.lease, error=reason)
+        return Progress(reason)
+
+
+def stage(
+    store: Store, job: Job, record: StreamRecord, buckets: Sequence[Bucket], result: Result
+) -> int:
+    """Judge and stage a chunk, and return its new rejected rows."""
+    policy, rows = record.config.policy, result.rows
+    entries = [
+        judge_history(policy, bucket, None, rows.get(bucket.snap, 0), job.now, seed=job.name)
+        for bucket in buckets
+    ]
+    entries = annotated(advance(policy, entries, max(rows, default=None)), result)
+    with store.write():
+        staging.stage_chunk(store, job.stream_id, job.lease, entries, result.frame, job.now)
+        return record_rejects(store, record, result, job.now)
+
+
 class ChunkReader:
-    """Reads chunks for one worker thread, which keeps its source open from one to the next."""
+    """Queries chunks for one worker thread, which keeps each job's source open until it closes."""
 
-    def __init__(self, site: Site, store: Store) -> None:
-        self._site, self._store = site, store
-        self._open: tuple[Lease, Source] | None = None
+    def __init__(self, site: Site) -> None:
+        self._site, self._open = site, dict[Lease, Source]()
 
-    def read(self, job: Job, chunk: Span) -> tuple[str | None, int]:
-        """Read and stage a chunk. Return the job's error, if any, and the new rejected rows.
-
-        Once a chunk has failed, those after it are not read.
-        """
-        try:
-            return with_store(self._site, lambda _: self._read(job, chunk))
-        except Fenced as error:
-            return describe(error), 0
-        except Exception as error:
-            reason = describe(error)
-            with suppress(Fenced, StoreError):
-                jobs.note(self._store, job.stream_id, job.lease, error=reason)
-            return reason, 0
+    def read(self, job: Job, chunk: Span) -> Progress:
+        """Read and stage a chunk. Once one has failed, those after it are not read."""
+        return attempt(self._site, job, partial(self._read, job, chunk))
 
     def close(self) -> None:
-        if self._open:
-            self._open[1].close()
-            self._open = None
+        while self._open:
+            self._open.popitem()[1].close()
 
-    def _read(self, job: Job, chunk: Span) -> tuple[str | None, int]:
-        store = self._store
+    def _read(self, job: Job, chunk: Span, store: Store) -> Progress:
         record, error = jobs.begin_chunk(store, job.stream_id, job.lease)
         if error or not jobs.missing(store, record, (chunk,)):
-            return error, 0
-        stream, policy = record.config, record.config.policy
-        with self._turn(job, stream):
-            if stream.connection and (
-                error := jobs.begin_chunk(store, job.stream_id, job.lease)[1]
-            ):
-                return error, 0
-            if self._open is None or self._open[0] != job.lease:
-                self.close()
-                self._open = job.lease, source_of(self._site, store, record)
-                self._open[1].prepare(job.buckets(stream), job.now)
-            buckets = policy.buckets(*chunk)
-            result = self._open[1].read(buckets, job.now)
-        rows = result.rows
-        entries = [
-            judge_history(policy, bucket, None, rows.get(bucket.snap, 0), job.now, seed=job.name)
-            for bucket in buckets
-        ]
-        entries = annotated(advance(policy, entries, max(rows, default=None)), result)
-        with store.write():
-            staging.stage_chunk(store, job.stream_id, job.lease, entries, result.frame, job.now)
-            return None, record_rejects(store, record, result, job.now)
+            return Progress(error)
+        with _turn(store, job, record.config):
+            if error := jobs.begin_chunk(store, job.stream_id, job.lease)[1]:
+                return Progress(error)
+            if job.lease not in self._open:
+                self._open[job.lease] = source_of(self._site, store, record)
+            buckets = record.config.policy.buckets(*chunk)
+            result = self._open[job.lease].read(buckets, job.now)
+        return Progress(None, stage(store, job, record, buckets, result))
 
-    @contextmanager
-    def _turn(self, job: Job, stream: StreamConfig) -> Iterator[None]:
-        """Wait for one of the job's places at the warehouse, which all its workers share."""
-        if stream.connection is None:
-            yield
-            return
-        while True:
-            for place in range(stream.max_concurrent_queries):
-                with leases.holding(self._store, f"query/{job.lease.token}/{place}") as lease:
-                    if lease:
-                        yield
-                        return
-            time.sleep(0.2)
-            jobs.begin_chunk(self._store, job.stream_id, job.lease)
+
+@contextmanager
+def _turn(store: Store, job: Job, stream: StreamConfig) -> Iterator[None]:
+    """Wait for one of the job's places at the warehouse, which all its workers share."""
+    while True:
+        for place in range(stream.max_concurrent_queries):
+            with leases.holding(store, f"query/{job.lease.token}/{place}") as lease:
+                if lease:
+                    yield
+                    return
+        time.sleep(0.2)
+        jobs.begin_chunk(store, job.stream_id, job.lease)
 
 
 def conclude(store: Store, job: Job, until: int, error: str | None) -> publishing.Published:
@@ -174,3 +185,4 @@ def _complete(store: Store, job: Job) -> None:
         jobs.finish(store, job.stream_id, job.lease, JobState.FAILED, error)
     else:
         jobs.finish(store, job.stream_id, job.lease, JobState.COMPLETE)
+        reads.end(store, job.stream_id, "history")

@@ -2,20 +2,25 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from tidegate import frames
-from tidegate.config.site import Site
 from tidegate.errors import Fenced, StoreError, describe
 from tidegate.rules import polling
+from tidegate.rules.gathering import PartRef
 from tidegate.rules.policy import Bucket
 from tidegate.rules.settle import Entry, State
 from tidegate.sources.base import Result
-from tidegate.steps.sourcing import annotated, record_rejects, source_of
+from tidegate.sources.parts import PartedSource
+from tidegate.steps import live_reads
+from tidegate.steps.sourcing import Sources, annotated, record_rejects
 from tidegate.store import Store, StreamRecord, ledger, staging, streams
+
+MOST_AT_A_SCAN = 200_000
+"""A poll of files that are scanned whole takes in this many more buckets than its first chunk."""
 
 _WATCHED_FOR_LATE_ROWS = 3
 
@@ -79,6 +84,8 @@ class Poll:
     late_rows: int = 0
     rejected_rows: int = 0
     failed: bool = False
+    parts: Mapping[str, PartRef] = field(default_factory=dict)
+    """Those of a read that it has only planned, by their place."""
 
 
 def standings(store: Store) -> dict[int, LiveState]:
@@ -99,17 +106,26 @@ def standing(store: Store, stream_id: int) -> LiveState | None:
     return LiveState(record, opened) if record else None
 
 
-def poll(site: Site, store: Store, stream_id: int, now: float) -> Poll | None:
+def poll(
+    sources: Sources, store: Store, stream_id: int, now: float, *, spread: bool = False
+) -> Poll | None:
     """Poll a stream, or return None if it was dropped.
 
-    A failed read is recorded on the stream and changes no bucket.
+    With `spread`, a large read is only planned, and its parts are left to other workers.
     """
+    return guarded(store, stream_id, now, lambda before: _poll(sources, store, before, now, spread))
+
+
+def guarded(
+    store: Store, stream_id: int, now: float, step: Callable[[LiveState], Poll | None]
+) -> Poll | None:
+    """Run a step on a stream as it stands. A failed read is recorded, and changes no bucket."""
     before = standing(store, stream_id)
     if before is None:
         return None
     failed = False
     try:
-        return _read_and_stage(site, store, before, now)
+        return step(before)
     except Fenced:
         pass  # The next poll reads under the new settings.
     except StoreError:
@@ -121,43 +137,87 @@ def poll(site: Site, store: Store, stream_id: int, now: float) -> Poll | None:
     return Poll(after, failed=failed) if after else None
 
 
-def _read_and_stage(site: Site, store: Store, before: LiveState, now: float) -> Poll | None:
-    record, stream = before.record, before.record.config
-    buckets = polling.to_read(
-        stream.policy,
-        before.opened,
-        record.live_cursor,
-        now,
-        chunk=stream.chunk,
-        files=stream.path is not None,
-    )
-    if not buckets:
-        streams.update(store, record.id, polled_at=now, error=None, failures=0, retry_at=None)
-        after = standing(store, record.id)
-        return Poll(after) if after else None
-    closed = _recently_closed(store, before, buckets[0].snap)
-    with source_of(site, store, record) as source:
-        result = source.read([*(Bucket(e.snap, e.start, e.end) for e in closed), *buckets], now)
-    rows = result.rows
-    marks = _fingerprints(record, result) if stream.wait else None
-    entries = polling.settle(
-        stream.policy, before.opened, buckets, rows, now, fingerprints=marks, seed=record.name
-    )
-    seen = {entry.snap: rows.get(entry.snap, 0) for entry in closed}
-    with store.write():
-        taken = staging.stage_live(
-            store, record, annotated(entries, result), result.frame, now, seen
-        )
-        rejected = record_rejects(store, record, result, now)
-        streams.update(store, record.id, polled_at=now, error=None, failures=0, retry_at=None)
-        after = standing(store, record.id)
+def _poll(
+    sources: Sources, store: Store, before: LiveState, now: float, spread: bool
+) -> Poll | None:
+    record, policy = before.record, before.record.config.policy
+    due = _to_read(record, before.opened, record.live_cursor, now)
+    if not due:
+        return stage(store, before, now, [], [], lambda _: Result(frames.empty([])))
+    closed = recently_closed(store, before, due[0].snap)
+    wanted = [*(Bucket(e.snap, e.start, e.end) for e in closed), *due]
+    with sources.of(store, record) as source:
+        if not isinstance(source, PartedSource):
+            return stage(store, before, now, wanted, closed, lambda some: source.read(some, now))
+        if not source.skips and due[-1].snap >= before.first_unread:
+            wanted += policy.buckets(due[-1].snap + 1, policy.last_due(now) + 1, MOST_AT_A_SCAN)
+        with live_reads.begun(store, record, source, wanted, due[0].snap, now, spread) as (
+            read,
+            parts,
+        ):
+            if parts:
+                return Poll(before, parts=parts)
+            return stage(store, before, now, read.request.buckets, closed, read.result)
+
+
+def stage(
+    store: Store,
+    before: LiveState,
+    now: float,
+    wanted: Sequence[Bucket],
+    closed: Sequence[Entry],
+    read: Callable[[Sequence[Bucket]], Result],
+) -> Poll | None:
+    """Judge and stage the open buckets of a read of `wanted`, a chunk at a time.
+
+    `closed` are the entries whose late rows it counts.
+    """
+    record, stream, snaps = before.record, before.record.config, {b.snap for b in wanted}
     waited = {entry.snap for entry in before.opened if entry.state is State.WAITING}
-    late = sum(max(0, seen[entry.snap] - entry.rows - entry.late_rows) for entry in closed)
-    retried = sum(entry.snap in waited for entry in taken)
-    return Poll(after, retried, late, rejected) if after else None
+    opened, cursor, poll = before.opened, record.live_cursor, Poll(before)
+    closed = [entry for entry in closed if entry.snap in snaps]
+    while True:
+        buckets = [*takewhile(lambda b: b.snap in snaps, _to_read(record, opened, cursor, now))]
+        watched = [Bucket(e.snap, e.start, e.end) for e in closed]
+        result = read([*watched, *buckets]) if buckets else Result(frames.empty([]))
+        marks = _fingerprints(record, result) if stream.wait else None
+        entries = polling.settle(
+            stream.policy, opened, buckets, result.rows, now, fingerprints=marks, seed=record.name
+        )
+        seen = {entry.snap: result.rows.get(entry.snap, 0) for entry in closed if buckets}
+        cursor = max(
+            polling.first_unread(stream.policy, some, cursor) for some in (opened, entries)
+        )
+        with store.write():
+            taken = staging.stage_live(
+                store, record, annotated(entries, result), result.frame, now, seen
+            )
+            late = sum(max(0, seen.get(e.snap, 0) - e.rows - e.late_rows) for e in closed)
+            poll = replace(
+                poll,
+                retried=poll.retried + sum(entry.snap in waited for entry in taken),
+                late_rows=poll.late_rows + late,
+                rejected_rows=poll.rejected_rows + record_rejects(store, record, result, now),
+            )
+            streams.update(store, record.id, polled_at=now, error=None, failures=0, retry_at=None)
+            if cursor not in snaps or not taken or len(taken) < len(entries):
+                after = standing(store, record.id)
+                return replace(poll, after=after) if after else None
+        # Data in the next chunk may give up an empty bucket of this one.
+        advances = stream.on_newer_data == "advance"
+        opened = [e for e in entries if advances and e.state is State.WAITING and not e.rows]
+        closed, waited = [], set()
 
 
-def _recently_closed(store: Store, before: LiveState, first: int) -> list[Entry]:
+def _to_read(
+    record: StreamRecord, opened: Sequence[Entry], cursor: int, now: float
+) -> list[Bucket]:
+    stream = record.config
+    files = stream.path is not None
+    return polling.to_read(stream.policy, opened, cursor, now, chunk=stream.chunk, files=files)
+
+
+def recently_closed(store: Store, before: LiveState, first: int) -> list[Entry]:
     """Return the closed buckets that this poll also covers, in order to count their late rows.
 
     That is done where rows are known to trickle, or where the same files are scanned anyway.

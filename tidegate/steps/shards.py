@@ -11,13 +11,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from tidegate.clock import Clock
-from tidegate.config.site import Site
 from tidegate.rules.branches import branch_of, label, shard_of
 from tidegate.rules.policy import Policy
-from tidegate.sources.sql.reuse import reusing_connections
 from tidegate.steps import admission, live
 from tidegate.steps.live import LiveState, Poll
-from tidegate.store import Store, streaming_jobs
+from tidegate.steps.sourcing import Sources
+from tidegate.store import Store, leases, streaming_jobs
 from tidegate.store.retries import with_store
 from tidegate.store.streaming_jobs import Part
 
@@ -48,9 +47,15 @@ class Shard:
     """If a runner moves a shard to another process, a poll under way may be made twice."""
 
     def __init__(
-        self, site: Site, clock: Clock, job: str, branch: Policy, number: int, only: Collection[str]
+        self,
+        sources: Sources,
+        clock: Clock,
+        job: str,
+        branch: Policy,
+        number: int,
+        only: Collection[str],
     ) -> None:
-        self._site, self._clock, self._job = site, clock, job
+        self._sources, self._site, self._clock, self._job = sources, sources.site, clock, job
         self._branch, self._number, self._only = branch, number, only
         self._pool = ThreadPoolExecutor(AT_ONCE, "tidegate-poll")
         self._under_way: dict[int, Future[Poll | None]] = {}
@@ -78,10 +83,13 @@ class Shard:
             overdue = [s for s in mine if s.settled_at + PUBLISH_PATIENCE <= now]
             self._next_check = now + LONGEST_PAUSE
         self._next_look = self._next_check
+        in_parts = leases.held(store, leases.READS) if any(s.next_read <= now for s in mine) else ()
         for state in mine:
             if state.record.id in self._under_way:
                 continue
-            if state.next_read <= now:
+            if leases.read_lease(state.record.id) in in_parts:
+                self._next_look = min(self._next_look, now + _BUSY_PAUSE)
+            elif state.next_read <= now:
                 self._under_way[state.record.id] = self._pool.submit(self._poll, state.record.id)
             else:
                 self._next_look = min(self._next_look, state.next_read)
@@ -96,6 +104,8 @@ class Shard:
         )
 
     def _poll(self, stream_id: int) -> Poll | None:
-        site, clock = self._site, self._clock
-        with admission.turn(), reusing_connections():
-            return with_store(site, lambda store: live.poll(site, store, stream_id, clock.now()))
+        def poll(store: Store) -> Poll | None:
+            return live.poll(self._sources, store, stream_id, self._clock.now(), spread=True)
+
+        with admission.turn():
+            return with_store(self._site, poll)

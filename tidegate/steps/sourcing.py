@@ -1,22 +1,57 @@
 """What history and live reads share: open sources, and the record of rejected rows."""
 
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from threading import Lock
 
 from tidegate.config.site import Site
 from tidegate.rules.settle import Entry
 from tidegate.sources import open_source
 from tidegate.sources.base import Result, Source
+from tidegate.sources.sql.reuse import Connections
 from tidegate.store import Store, StreamRecord, notices
 from tidegate.store.notices import Notice
 from tidegate.store.source_state import StoredState
+
+LOOK_UP_SECONDS = 300
+"""How long a table's columns are taken to keep their types, unless a query fails."""
 
 _log = logging.getLogger(__name__)
 
 
 def source_of(site: Site, store: Store, record: StreamRecord) -> Source:
     return open_source(site, record.config, StoredState(store, record))
+
+
+class Sources:
+    """A worker's sources, which keep their connections and column look-ups from poll to poll.
+
+    Threads may share it.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self.site, self._connections, self._lock = site, Connections(), Lock()
+        self._idle: dict[int, tuple[Source, float]] = {}
+
+    @contextmanager
+    def of(self, store: Store, record: StreamRecord) -> Iterator[Source]:
+        with self._lock:
+            source, made_at = self._idle.pop(record.id, (None, 0.0))
+        now = time.monotonic()
+        if source is None or source.stream != record.config or now - made_at > LOOK_UP_SECONDS:
+            source, made_at = source_of(self.site, store, record), now
+        with self._connections.in_use(), source:
+            yield source
+        # What is known of files is in the store.
+        if record.config.connection:
+            with self._lock:
+                self._idle[record.id] = source, made_at
+
+    def close(self) -> None:
+        self._connections.close()
 
 
 def annotated(entries: Sequence[Entry], result: Result) -> list[Entry]:

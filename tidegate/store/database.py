@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +20,9 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from tidegate.config.site import Site
 from tidegate.errors import ConfigError, StoreError, StoreUnavailable, describe
 from tidegate.store import migrations
+
+KEPT_CONNECTIONS, MOST_CONNECTIONS = 3, 6
+"""To PostgreSQL, for all of a process's threads. No transaction waits for a source or a sink."""
 
 _LOCK_WAIT_SECONDS = 120
 _STORE_LOCK = 0x7469_6465
@@ -45,10 +49,14 @@ class Store:
         with self._transaction(writing=True) as db:
             yield db
 
-    def lock(self, db: Connection) -> None:
-        """Take the store-wide lock until the transaction ends. On SQLite every writer has it."""
+    def lock(self, db: Connection, name: str | None = None) -> None:
+        """Take a name's lock, or else the store-wide one, until the transaction ends.
+
+        On SQLite every writer has them all.
+        """
         if not self.is_sqlite:
-            db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _STORE_LOCK})
+            key = _STORE_LOCK if name is None else _STORE_LOCK << 32 | zlib.crc32(name.encode())
+            db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": key})
 
     def real_time(self, db: Connection) -> float:
         """Return the time that leases run on: one clock for all machines, and never pinned."""
@@ -210,7 +218,9 @@ def _postgresql(url: str) -> Engine:
             address,
             connect_args={k: v for k, v in patience.items() if k not in address.query},
             pool_pre_ping=True,
-            max_overflow=20,
+            pool_size=KEPT_CONNECTIONS,
+            max_overflow=MOST_CONNECTIONS - KEPT_CONNECTIONS,
+            pool_timeout=_LOCK_WAIT_SECONDS,
         )
     except ImportError:
         raise ConfigError("A PostgreSQL store needs `pip install 'tidegate[postgres]'`.") from None

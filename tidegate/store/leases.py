@@ -21,7 +21,7 @@ from tidegate.errors import StoreError
 from tidegate.store.database import Store, upsert
 from tidegate.store.schema import leases
 
-JOBS = "job/"
+JOBS, READS = "job/", "read/"
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +37,10 @@ def job_lease(stream_id: int) -> str:
     return f"{JOBS}{stream_id}"
 
 
+def read_lease(stream_id: int) -> str:
+    return f"{READS}{stream_id}"
+
+
 def usual_seconds() -> float:
     return float(os.environ.get("TIDEGATE_LEASE_SECONDS", 60))
 
@@ -46,12 +50,14 @@ def acquire(
 ) -> Lease | None:
     """Take a lease, or return None if another worker has it."""
     lease = Lease(name, uuid.uuid4().hex, seconds or usual_seconds())
+    named = select(leases).where(leases.c.name == name)
     with store.write() as db:
-        store.lock(db)
+        store.lock(db, name)
         now = store.real_time(db)
-        row = db.execute(select(leases).where(leases.c.name == name).with_for_update()).first()
-        if row and _alive(row, now):
-            return None
+        # A look first, since its holder may keep the row locked for a long write.
+        for query in (named, named.with_for_update()):
+            if (row := db.execute(query).first()) and _alive(row, now):
+                return None
         process = None if outlives_process else _process(os.getpid())
         values = {"name": name, "token": lease.token, "process": process}
         upsert(db, leases, [{**values, "until": now + lease.seconds}])

@@ -196,8 +196,34 @@ notices = _per_stream(
 )
 
 source_state = _per_stream("source_state", _key("key", Text), _required("value", Text))
+
+reads = _per_stream(
+    "reads",
+    _key("purpose", Text),
+    _required("id", Text),
+    _required("generation", Integer),
+    _required("definition", Text),
+    _required("spans", Text),
+    _required("now", Double),
+    _required("parts", Integer),
+)
+
+parts = _per_stream(
+    "parts",
+    _key("purpose", Text),
+    _key("name", Text),
+    _required("first", BigInteger),
+    _required("last", BigInteger),
+    _required("done", Boolean),
+    _required("body", Text),
+)
+
 partials = _per_stream(
-    "partials", _key("snap", BigInteger), _key("part", Text), Column("data", LargeBinary)
+    "partials",
+    _key("snap", BigInteger),
+    _key("part", Text),
+    Column("last", BigInteger),
+    Column("data", LargeBinary),
 )
 
 PER_STREAM = [table for table in metadata.tables.values() if "stream_id" in table.c]

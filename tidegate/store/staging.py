@@ -8,6 +8,7 @@ from sqlalchemy import case
 
 from tidegate import frames
 from tidegate.rules.settle import Entry
+from tidegate.rules.spans import Span
 from tidegate.store import arrival_samples, blocks, jobs, ledger, revising, schema, streams
 from tidegate.store.database import Store
 from tidegate.store.leases import Lease
@@ -44,6 +45,19 @@ def stage_chunk(
         job, last = schema.jobs.c, entries[-1].snap
         newest = case((job.last_evaluated > last, job.last_evaluated), else_=last)
         jobs.update(store, stream_id, done=job.done + len(todo), last_evaluated=newest)
+
+
+def unstage(store: Store, record: StreamRecord, span: Span) -> None:
+    """Have the job finish these buckets again, as if a hard reset had yet to reach them.
+
+    The caller holds the stream's lock.
+    """
+    read = ledger.within(record.id, *span), ledger.read_since_reset(record)
+    if snaps := ledger.snaps(store, record.id, *read):
+        ledger.set_column(
+            store, record.id, "generation", dict.fromkeys(snaps, record.generation - 1)
+        )
+        jobs.update(store, record.id, done=schema.jobs.c.done - len(snaps))
 
 
 def stage_live(

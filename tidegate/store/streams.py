@@ -82,9 +82,9 @@ def _metrics(encoded: str) -> dict[str, Metric]:
 def _record(row: Row[Any]) -> StreamRecord:
     fields = row._asdict()
     fields["metrics"] = _metrics(row.metrics)
-    return StreamRecord(config=_config(fields.pop("definition")), **fields)
+    return StreamRecord(config=decode_config(fields.pop("definition")), **fields)
 
 
 @lru_cache(maxsize=10_000)
-def _config(definition: str) -> StreamConfig:
+def decode_config(definition: str) -> StreamConfig:
     return validate(StreamConfig, json.loads(definition), "a stored stream")

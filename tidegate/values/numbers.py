@@ -61,8 +61,7 @@ def parse_numbers(values: pa.Array, choice: Ambiguity) -> Numbers:
     if pa.types.is_integer(kind):
         return Numbers(values.cast(pa.float64(), safe=False), good, values)
     if pa.types.is_decimal(kind):
-        # Arrow's own cast is not correctly rounded.
-        return Numbers(values.cast(pa.string()).cast(pa.float64()), good, values)
+        return Numbers(_decimal_doubles(values), good, values)
     if not pa.types.is_string(kind):
         return Numbers(pa.nulls(len(values), pa.float64()), mask(pc.is_valid(values)))
     if (choice.settled or choice.leader or choice.default) == POINT and (
@@ -88,6 +87,8 @@ def parse_numbers(values: pa.Array, choice: Ambiguity) -> Numbers:
 
 def places(values: pa.Array, at_least: int) -> int:
     """Return how many decimal places spell all the values, or more than `MOST_PLACES`."""
+    if at_least > MOST_PLACES:
+        return at_least
     numbers = values.to_numpy(zero_copy_only=False)
     numbers = numbers[np.abs(numbers) < 2**53]
     while at_least <= MOST_PLACES and not np.array_equal(numbers.round(at_least), numbers):
@@ -121,6 +122,15 @@ def respelled(values: pa.Array, usual: str, mend: Callable[[str], str | None]) -
     return pc.replace_with_mask(values, odd, mended.take(found.indices))
 
 
+def _decimal_doubles(values: pa.Array) -> pa.Array:
+    """Arrow's own cast is not correctly rounded. A division of two exact doubles is."""
+    scale = min(max(values.type.scale, 0), 6)
+    if (short := try_cast(values, pa.decimal128(15, scale))) is None:
+        return values.cast(pa.string()).cast(pa.float64())
+    units = short.view(pa.decimal128(15, 0)).cast(pa.int64()).cast(pa.float64())
+    return pc.divide(units, 10.0**scale)
+
+
 def _count(
     values: pa.Array, choice: Ambiguity, presumed: str | None
 ) -> dict[str, NDArray[np.bool_]]:
@@ -129,7 +139,8 @@ def _count(
     for option, other in ((POINT, COMMA), (COMMA, POINT)):
         only = fits[option] & ~fits[other]
         choice.vote(option, int(only.sum()), values[int(only.argmax())] if only.any() else "")
-    marks = "," if presumed or (choice.default == POINT and not choice.votes[COMMA]) else ".,"
+    commas = choice.votes[COMMA] or choice.settled == COMMA
+    marks = "," if presumed or (choice.default == POINT and not commas) else ".,"
     doubtful = fits[POINT] & fits[COMMA] & mask(pc.match_substring_regex(values, f"[{marks}]"))
     if doubtful.any():
         choice.doubtful = choice.doubtful or brief(values[int(doubtful.argmax())])

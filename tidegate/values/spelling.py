@@ -27,11 +27,31 @@ class Ambiguity:
     examples: dict[str, str] = field(default_factory=dict)
     doubtful: str | None = None
     """A value that fits both options, with different meanings."""
-    objection: str | None = None
-    """Why even unanimous votes do not settle it."""
     used: set[str] = field(default_factory=set)
     fields: tuple[set[int], set[int]] = field(default_factory=lambda: (set(), set()))
     """The first and the last numbers of dates with two-digit years."""
+    dashes: bool = False
+    """Whether such a date has dashes, as one that starts with its year usually does."""
+    year_first: str | None = None
+    """What to say if those dates may start with their year."""
+
+    @property
+    def objection(self) -> str | None:
+        """Why even unanimous votes do not settle it: the last number varies like a day."""
+        firsts, lasts = map(len, self.fields)
+        return self.year_first if lasts and firsts < lasts + self.dashes else None
+
+    def absorb(self, other: "Ambiguity") -> None:
+        """Add the evidence of other values."""
+        self.votes.update(other.votes)
+        self.examples = other.examples | self.examples
+        self.default = self.default and other.default
+        if not self.doubtful:
+            self.doubtful, self.advice = other.doubtful, other.advice or self.advice
+        for mine, theirs in zip(self.fields, other.fields, strict=True):
+            mine.update(theirs)
+        self.dashes |= other.dashes
+        self.year_first = self.year_first or other.year_first
 
     def vote(self, option: str, count: int, example: object) -> None:
         if count:
@@ -61,26 +81,33 @@ class Spellings:
 
     def __init__(self, remembered: Mapping[str, str], settled: Mapping[str, str]) -> None:
         self._remembered, self._settled = remembered, settled
-        self._choices: dict[str, Ambiguity] = {}
+        self.choices: dict[str, Ambiguity] = {}
+
+    def absorb(self, choices: Mapping[str, Ambiguity]) -> None:
+        """Add the evidence that a pass over other files left in its `choices`."""
+        for key, other in choices.items():
+            remembered = self._remembered.get(key)
+            blank = Ambiguity(other.column, other.options, other.default, remembered=remembered)
+            self.choices.setdefault(key, blank).absorb(other)
 
     def choice(self, topic: str, column: str, options: tuple[str, str]) -> Ambiguity:
         key = f"{topic}\n{column}"
-        if key not in self._choices:
-            self._choices[key] = Ambiguity(
+        if key not in self.choices:
+            self.choices[key] = Ambiguity(
                 column,
                 options,
                 remembered=self._remembered.get(key),
                 settled=self._settled.get(key),
             )
-        return self._choices[key]
+        return self.choices[key]
 
     @property
     def contested(self) -> bool:
-        return any(choice.contested for choice in self._choices.values())
+        return any(choice.contested for choice in self.choices.values())
 
     def doubt(self) -> ConfigError | None:
         """Return the question that more data might answer, if one is open."""
-        for key, choice in self._choices.items():
+        for key, choice in self.choices.items():
             if choice.objection and not choice.remembered:
                 return ConfigError(choice.objection)
             if choice.doubtful and self._verdict(key) is None:
@@ -93,7 +120,7 @@ class Spellings:
 
     def verdicts(self) -> dict[str, str]:
         """Return each answer. Raises `ConfigError` if values disagree, and it matters."""
-        for choice in self._choices.values():
+        for choice in self.choices.values():
             if choice.doubtful and choice.contested:
                 one, other = (
                     f"{option} ({choice.examples.get(option, 'in earlier files')})"
@@ -103,15 +130,12 @@ class Spellings:
                     f"{choice.column!r} has values that are {one} and {other}, so "
                     f"{choice.doubtful} may be either. {choice.advice}"
                 )
-        return {key: verdict for key in self._choices if (verdict := self._verdict(key))}
-
-    def guessed_right(self) -> bool:
-        return all(self._choices[key].used <= {found} for key, found in self.verdicts().items())
+        return {key: verdict for key in self.choices if (verdict := self._verdict(key))}
 
     def lessons(self) -> dict[str, str]:
         """Return what to remember: the old answers, and the new ones that values voted for."""
         lessons = dict(self._remembered)
-        for key, choice in self._choices.items():
+        for key, choice in self.choices.items():
             if choice.leader and not choice.contested and not choice.objection:
                 lessons[key] = choice.leader
             elif choice.leader != choice.remembered:
@@ -119,8 +143,13 @@ class Spellings:
         return lessons
 
     def _verdict(self, key: str) -> str | None:
-        choice, topic = self._choices[key], key.partition("\n")[0] + "\n"
+        choice, topic = self.choices[key], key.partition("\n")[0] + "\n"
         # A column that says nothing for itself is spelled like the others.
-        others = {other.leader for k, other in self._choices.items() if k.startswith(topic)}
+        others = {other.leader for k, other in self.choices.items() if k.startswith(topic)}
         agreed = others - {None}
         return choice.leader or (agreed.pop() if len(agreed) == 1 else None) or choice.default
+
+
+def guessed_right(choices: Mapping[str, Ambiguity], verdicts: Mapping[str, str]) -> bool:
+    """Whether a pass converted its values as the verdicts would have."""
+    return all(choices[key].used <= {verdicts[key]} for key in choices.keys() & verdicts.keys())

@@ -111,9 +111,11 @@ def _typed(values: pa.Array) -> Times:
     if pa.types.is_date(values.type):
         kind, micros = DATE, _integers(values.cast(pa.date32()).cast(pa.int32())) * DAY * SECOND
     else:
-        kind, ticks = ZONED if values.type.tz else NAIVE, _integers(values)
-        unit = values.type.unit
-        micros = ticks // 1000 if unit == "ns" else ticks * {"s": SECOND, "ms": 1000, "us": 1}[unit]
+        kind, micros = ZONED if values.type.tz else NAIVE, _integers(values)
+        if (unit := values.type.unit) == "ns":
+            micros //= 1000
+        elif unit != "us":
+            micros *= SECOND if unit == "s" else 1000
     return Times(micros, mask(pc.is_valid(values)) * np.int8(kind))
 
 
@@ -254,12 +256,11 @@ def _weigh_short_years(readings: Sequence[ParsedDate], example: str, choice: Amb
         elif reading.day_first != reading.month_first:
             # This one cannot start with its year, which speaks for them all.
             firsts.update(range(100))
-    dashes = any(reading.short and reading.short[2] == "-" for reading in readings)
-    choice.objection = None
-    if lasts and (len(firsts) < len(lasts) or (dashes and len(firsts) == len(lasts))):
+    choice.dashes |= any(reading.short and reading.short[2] == "-" for reading in readings)
+    if lasts and not choice.year_first:
         last = pattern_of(example, True)
         first = re.sub("%[dy]", lambda code: "%y" if code[0] == "%d" else "%d", last)
-        choice.objection = (
+        choice.year_first = (
             f"{brief(example)} in {choice.column!r} may start or end with its year. "
             f'Set timestamp_format, such as "{first}" or "{last}".'
         )

@@ -1,7 +1,7 @@
 import pytest
 
 from tidegate.sources.files.formats import unpack
-from tidegate.sources.files.scanning import scan
+from tidegate.sources.files.scanning import opening, scan
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def opened_files(monkeypatch):
             names.append(location.rpartition("/")[2])
             super().__init__(path, location)
 
-    monkeypatch.setattr(scan, "Opened", Spy)
+    monkeypatch.setattr(opening, "Opened", Spy)
     return names
 
 

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.sources.files.kit import NOW, Read, State, buckets, read, source, write
+from tidegate import objects
 from tidegate.errors import SourceError
-from tidegate.sources.files import source as source_module
-from tidegate.sources.files.aggregation import answer
+from tidegate.sources import parts
 from tidegate.sources.files.formats import decoder, text, unpack
 from tidegate.sources.files.scanning import scan
 
@@ -183,7 +183,7 @@ def test_too_many_series(tmp_path):
 @pytest.fixture
 def meddle(monkeypatch):
     """Runs some actions, one after each piece that is read."""
-    monkeypatch.setattr(source_module, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(parts, "_PAUSES", (0, 0, 0))
     actions, pieces = [], decoder.Decoder.pieces
 
     def meddling(self, opened):
@@ -227,17 +227,20 @@ def test_a_file_that_never_stands_still_is_an_error(tmp_path, meddle):
         read(path)
 
 
-def test_parquet_that_is_replaced_under_duckdb_is_read_again(tmp_path, monkeypatch):
-    path, add = tmp_path / "a.parquet", answer.Answer.add
-    pq.write_table(pa.table({"ts": [datetime(2024, 3, 1)]}), path)
+@pytest.mark.parametrize("after", ["its footer", "a row group"])
+def test_parquet_that_is_replaced_during_a_read_is_read_again(tmp_path, monkeypatch, after):
+    path, read_range, requests = tmp_path / "a.parquet", objects.read_range, []
+    old = {"ts": [datetime(2024, 3, 1)] * 40_000, "v": [n / 7 for n in range(40_000)]}
+    pq.write_table(pa.table(old), path, row_group_size=20_000)
 
-    def add_then_replace(*arguments):
-        add(*arguments)
-        monkeypatch.undo()
-        pq.write_table(pa.table({"ts": [datetime(2024, 3, 2)] * 2}), path)
+    def read_then_replace(*arguments):
+        requests.append(read_range(*arguments))
+        if len(requests) == (1 if after == "its footer" else 2):
+            pq.write_table(pa.table({"ts": [datetime(2024, 3, 2)] * 2, "v": [1, 2]}), path)
+        return requests[-1]
 
-    monkeypatch.setattr(answer.Answer, "add", add_then_replace)
-    assert read(path).points == {"03-02 00:00": 2}
+    monkeypatch.setattr(objects, "read_range", read_then_replace)
+    assert read(path, metrics=["sum(v)"]).points == {"03-02 00:00": 3}
 
 
 @pytest.mark.parametrize("in_blocks", [False, True])

@@ -6,7 +6,6 @@ from tests.sources.files.kit import NOW, Read, State, at, buckets, read, source,
 from tidegate import objects
 from tidegate.errors import ConfigError, SourceError
 from tidegate.sources.files.listing.pattern import Pattern
-from tidegate.sources.files.scanning import edge_cache
 
 TREE = [
     *("a.csv", "b1.csv", "b[1].csv", "100%.csv", "notes.txt", "README", "_SUCCESS", ".a.csv.crc"),
@@ -194,32 +193,34 @@ def test_a_backfill_looks_everywhere_once_rows_have_strayed_far(tmp_path):
     assert not any(found.rejects for found in reads)
 
 
-def in_chunks(tmp_path, between=lambda: None):
+def in_chunks(tmp_path):
     """Backfill March 1 to 6, two days at a time."""
     with source(tmp_path / "%Y-%m-%d.csv", State(), interval="1d") as opened:
         days, counts = buckets(opened, "2024-03-01", "2024-03-07"), []
         opened.prepare(days, NOW)
         for i in (0, 2, 4):
             counts += Read(opened, opened.read(days[i : i + 2], NOW)).points.values()
-            between()
     return counts
 
 
-@pytest.mark.parametrize(("room", "again"), [(2**20, []), (0, ["03", "05"])])
-def test_a_backfill_reads_a_file_at_a_chunks_edge_once_if_it_fits_in_memory(
-    tmp_path, opened_files, monkeypatch, room, again
-):
-    monkeypatch.setattr(edge_cache, "MAX_CACHED_BYTES", room)
+def test_a_backfill_reads_a_file_at_a_chunks_edge_once(tmp_path, opened_files):
     names = [f"{n:02}" for n in range(1, 7)]
     for name in names:
         day(tmp_path, name, f"{name} 12:00", *(["02 23:59"] if name == "03" else []))
     assert in_chunks(tmp_path) == [1, 2, 1, 1, 1, 1]
-    assert sorted(name[8:10] for name in opened_files) == sorted(names + again)
+    assert sorted(name[8:10] for name in opened_files) == names
 
 
-def test_an_edge_file_that_changes_between_chunks_is_read_as_it_is_then(tmp_path):
+def test_an_edge_file_that_changes_between_chunks_is_known_to_have_changed(tmp_path):
     day(tmp_path, "03", "03 12:00")
-    assert in_chunks(tmp_path, lambda: day(tmp_path, "03", "03 12:00", "03 13:00")) == [2]
+    with source(tmp_path / "%Y-%m-%d.csv", State(), interval="1d") as opened:
+        days = buckets(opened, "2024-03-02", "2024-03-04")
+        opened.prepare(days, NOW)
+        opened.read(days[:1], NOW)
+        day(tmp_path, "03", "03 12:00", "03 13:00")
+        result = opened.read(days[1:], NOW)
+        assert [*result.rows.values()] == [1]
+        assert result.versions != opened.versions(days[1:])
 
 
 def test_an_edge_file_answers_for_its_faults_in_its_own_chunk(tmp_path):

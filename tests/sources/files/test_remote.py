@@ -43,7 +43,7 @@ def test_flights_from_a_bucket_equal_those_from_disk(url, monkeypatch, scratch):
     remote = frames.concat(chunks)
     assert sum(remote["rows"].to_pylist()) == 336_776
     assert not frames.changed_snaps(local, remote, metrics)
-    assert (len(downloads), scratch()) == (1, [])
+    assert (downloads, scratch()) == ([], [])
 
 
 def test_globs_folders_and_date_codes(url):

@@ -12,7 +12,8 @@ import pytest
 from tests.sources.files.kit import NOW, Read, State, at, buckets, read, source, write
 from tidegate import frames
 from tidegate.metrics.formulas import FORMULAS
-from tidegate.sources.files.aggregation import answer, direct, spill
+from tidegate.sources import spill
+from tidegate.sources.files.aggregation import tally
 from tidegate.sources.files.listing import file_index
 
 
@@ -71,7 +72,7 @@ def test_parquet_schemas_may_differ(tmp_path):
 @pytest.mark.parametrize("held_bytes", [0, 2**20], ids=["spilled", "in memory"])
 def test_prepared_chunks_share_one_scan(tmp_path, opened_files, monkeypatch, held_bytes):
     monkeypatch.setattr(spill, "MAX_HELD_BYTES", held_bytes)
-    monkeypatch.setattr(answer, "_PART_ROWS", 2)
+    monkeypatch.setattr(tally, "_TABLE_ROWS", 2)
     days(tmp_path, 6)
     write(tmp_path / "bad.csv", "ts,v\nx,1\n")
     with source(tmp_path, interval="1d", dimensions=["v"], max_rejected=0.5) as opened:
@@ -80,7 +81,7 @@ def test_prepared_chunks_share_one_scan(tmp_path, opened_files, monkeypatch, hel
         results = [opened.read(week[i : i + 2], NOW) for i in (2, 0, 4)]
         found = [[v for _, v in Read(opened, result).points] for result in results]
     assert found == [["3", "4"], ["1", "2"], ["5", "6"]]
-    assert [result.rejected for result in results] == [1, 0, 0]
+    assert [result.rejected for result in results] == [0, 1, 0]
     assert len(opened_files) == 7
 
 
@@ -93,22 +94,6 @@ def test_any_other_read_sees_the_files_as_they_are_then(tmp_path):
         write(tmp_path / "late.csv", "ts\n2024-03-01\n2024-03-02\n2024-03-03\n")
         for some, now in [(first, NOW), (second, NOW + 1), (third, NOW)]:
             assert opened.read(some, now).frame["rows"].to_pylist() == [2]
-
-
-@pytest.mark.parametrize(("shuffled", "queries"), [(False, 3), (True, 1)])
-def test_only_ordered_parquet_is_read_chunk_by_chunk(tmp_path, monkeypatch, shuffled, queries):
-    monkeypatch.setattr(direct, "_FEW_ROWS", 0)
-    calls, add = [], answer.Answer.add
-    monkeypatch.setattr(answer.Answer, "add", lambda *args: calls.append(add(*args)))
-    times = [datetime(2024, 3, 1 + n // 24, n % 24) for n in range(72)]
-    if shuffled:
-        random.Random(1).shuffle(times)
-    pq.write_table(pa.table({"ts": times}), tmp_path / "a.parquet", row_group_size=12)
-    with source(tmp_path, interval="1d") as opened:
-        three = buckets(opened, "2024-03-01", "2024-03-04")
-        opened.prepare(three, NOW)
-        assert [opened.read([b], NOW).frame["rows"].to_pylist() for b in three] == [[24]] * 3
-    assert len(calls) == queries
 
 
 def test_files_known_to_be_out_of_range_are_not_read_again(tmp_path, opened_files):

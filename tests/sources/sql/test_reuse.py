@@ -1,4 +1,4 @@
-"""A streaming job's polls share their connections to PostgreSQL."""
+"""A worker's polls share their connections to PostgreSQL."""
 
 from contextlib import closing, nullcontext, suppress
 
@@ -11,14 +11,14 @@ from tidegate.sources.sql.postgres import Postgres, PostgresConnection
 
 
 @pytest.fixture
-def backend(postgres_url, monkeypatch):
+def backend(postgres_url):
     """Read as a new source would, and return the id of the server's process."""
-    monkeypatch.setattr(reuse, "_idle", {})
+    connections = reuse.Connections()
     config = PostgresConnection(type="postgres", url=postgres_url, retries=0)
 
     def read(*, reusing, then="SELECT 1"):
         with (
-            reuse.reusing_connections() if reusing else nullcontext(),
+            connections.in_use() if reusing else nullcontext(),
             closing(Postgres(config, "s")) as warehouse,
         ):
             found = warehouse.first("SELECT pg_backend_pid() AS id")["id"]
@@ -26,7 +26,8 @@ def backend(postgres_url, monkeypatch):
                 warehouse.fetch(then)
             return found
 
-    return read
+    yield read
+    connections.close()
 
 
 def test_a_connection_is_kept_only_where_that_is_allowed(backend):

@@ -1,5 +1,6 @@
 """Files as a source: local, on S3 or on GCS. docs/files.md says what they may look like.
 
-A file goes through the folders `listing`, `formats`, `scanning` and `aggregation` in turn, and
-`tidegate.values` reads its cells on the way. `reader` chooses the route.
+`planning` divides a read into parts, `reader` reads one, `review` finds those that were misread,
+and `finishing` merges them. A file goes through the folders `listing`, `formats`, `scanning` and
+`aggregation` in turn, and `tidegate.values` reads its cells on the way.
 """

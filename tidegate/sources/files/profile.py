@@ -23,7 +23,7 @@ from tidegate.sources.files.listing.pattern import File, Pattern
 from tidegate.sources.files.scanning.typed import TypedColumns, kind_of
 from tidegate.values.arrays import mask
 from tidegate.values.columns import NUMBERS, fold
-from tidegate.values.spelling import Spellings
+from tidegate.values.spelling import Spellings, guessed_right
 from tidegate.values.times import DATE, EXCEL, NAIVE, SECOND, UNREADABLE, parse_times
 
 MOST_MEASURES = 3
@@ -92,7 +92,7 @@ def profile_files(stream: StreamConfig, timestamp: str | None, reach: range) -> 
                 timestamp=profile.timestamp, timestamp_format=profile.timestamp_format
             )
             spellings = _measure(stream, profile, files, downloader, {}, reach)
-            if not spellings.guessed_right():
+            if not guessed_right(spellings.choices, spellings.verdicts()):
                 _measure(stream, profile, files, downloader, spellings.verdicts(), reach)
     except OSError as error:
         what = error.filename or pattern.shown

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from tidegate import frames
 from tidegate.config.stream import StreamConfig
-from tidegate.errors import SourceError
 from tidegate.metrics import Metric
 from tidegate.rules.policy import Bucket
-from tidegate.sources.base import Result
+from tidegate.sources.base import Result, limit_series
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.measures import Measures
 from tidegate.sources.sql.placement import Placement, place
@@ -85,15 +84,9 @@ class Query:
         if not len(rows):
             return
         sizes = _integers(rows, "tg_size") if self.dimensions else np.ones(1, np.int64)
-        worst, metrics = int(sizes.argmax()), len(self.stream.metrics)
-        if sizes[worst] * metrics > self.stream.max_series:
-            snap = rows[frames.SNAP][worst].as_py()
-            start = next(bucket.start for bucket in self.buckets if bucket.snap == snap)
-            raise SourceError(
-                f"The bucket from {np.datetime64(start, 's')}Z has {sizes[worst] * metrics:,} "
-                f"series ({sizes[worst]:,} combinations of dimensions x {metrics} metrics), and "
-                f"max_series is {self.stream.max_series:,}. Use fewer dimensions, or raise it."
-            )
+        snap = rows[frames.SNAP][int(sizes.argmax())].as_py()
+        start = next(bucket.start for bucket in self.buckets if bucket.snap == snap)
+        limit_series(self.stream, start, int(sizes.max()))
 
 
 class Builder:

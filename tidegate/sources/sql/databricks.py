@@ -92,6 +92,9 @@ class Databricks(Warehouse[DatabricksConnection]):
             enable_telemetry=False,
         )
 
+    def _resume(self, connection: Any) -> None:
+        self._fetch(connection, "SELECT 1")
+
     def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         with connection.cursor() as cursor:
             cursor.execute(sql)

@@ -114,7 +114,7 @@ class DuckDB(Warehouse[DuckDBConnection]):
         try:
             return super()._attempt(action)
         finally:
-            self.close()
+            self._disconnect()
 
     def _connect(self) -> "DuckDBPyConnection":
         import duckdb
@@ -134,7 +134,7 @@ class DuckDB(Warehouse[DuckDBConnection]):
             self._resources = stack.pop_all()
         return connection
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection is not None:
             self._connection = None
             self._resources.close()

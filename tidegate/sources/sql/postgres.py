@@ -128,23 +128,15 @@ class Postgres(Warehouse[PostgresConnection]):
         names = [relation, column.name]
         return bool(self._attempt(lambda connection: connection.execute(_NULLS, names).fetchone()))
 
-    def close(self) -> None:
-        idle = self._connection and self._connection.info.transaction_status.name == "IDLE"
-        if idle and reuse.keep((self.config.url, self.config.password), self._connection):
-            self._connection = None
-        super().close()
+    def _resume(self, connection: Any) -> None:
+        connection.execute("")
 
     def _connect(self) -> Any:
         psycopg = driver("psycopg", "postgres")
-        while connection := reuse.take((self.config.url, self.config.password)):
-            try:
-                return connection.execute("").connection
-            except psycopg.Error:
-                connection.close()
         defaults = {
             "connect_timeout": CONNECT_TIMEOUT,
             "fallback_application_name": "tidegate"
-            if reuse.is_allowed()
+            if reuse.current.get()
             else f"tidegate {self.label}",
             "client_encoding": "utf8",
             # A server that vanishes is noticed in about two minutes, not two hours.

@@ -105,6 +105,9 @@ class Redshift(Warehouse[RedshiftConnection]):
         cursor.execute("SET timezone TO 'UTC'")
         return connection
 
+    def _resume(self, connection: Any) -> None:
+        connection.cursor().execute(f"SET application_name TO 'tidegate {self.label}'")
+
     def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         return to_table(connection.cursor().execute(sql))
 

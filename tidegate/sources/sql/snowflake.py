@@ -132,6 +132,10 @@ class Snowflake(Warehouse[SnowflakeConnection]):
             },
         )
 
+    def _resume(self, connection: Any) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute(f"ALTER SESSION SET QUERY_TAG = 'tidegate {self.label}'")
+
     def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         with connection.cursor() as cursor:
             cursor.execute(sql, timeout=self.config.timeout)

@@ -1,6 +1,7 @@
 """What each engine's file provides, and the retries that all of them share."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError, TidegateError, describe
 from tidegate.rules.durations import HOUR, MINUTE
 from tidegate.sources.base import Source
+from tidegate.sources.sql import reuse
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.values.columns import Column
 
@@ -73,11 +75,14 @@ class Warehouse(ABC, Generic[C]):
         self.label = label
         """Marks the queries in the engine's history: a stream's name, so safe inside SQL."""
         self.max_bytes = max_bytes
-        self._connection: Any = None
+        self._connection: reuse.Connection | None = None
 
     @abstractmethod
     def _connect(self) -> Any:
         """Return the driver's connection."""
+
+    def _resume(self, connection: Any) -> None:
+        """Take over a connection that another stream left idle. Raise if it has broken."""
 
     @abstractmethod
     def _fetch(self, connection: Any, sql: str) -> "pa.Table":
@@ -141,20 +146,34 @@ class Warehouse(ABC, Generic[C]):
         return self._attempt(lambda connection: self._columns(connection, relation))
 
     def close(self) -> None:
+        """Let go of the connection. The next query takes another."""
+        if self._connection and (shared := reuse.current.get()):
+            shared.keep(self.config, self._connection)
+            self._connection = None
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
-        if connection is not None:
-            # Closing a broken connection may fail, and there is nothing left to lose.
+        if connection:
+            connection.close()
+
+    def _open(self) -> reuse.Connection:
+        shared = reuse.current.get()
+        while shared and (idle := shared.take(self.config)):
             with suppress(Exception):
-                connection.close()
+                if not reuse.is_old(idle):
+                    self._resume(idle.driver)
+                    return idle
+            idle.close()
+        return reuse.Connection(self._connect(), time.monotonic())
 
     def _attempt(self, action: Callable[[Any], T]) -> T:
         def once() -> T:
             try:
-                if self._connection is None:
-                    self._connection = self._connect()
-                return action(self._connection)
+                self._connection = self._connection or self._open()
+                return action(self._connection.driver)
             except BaseException:
-                self.close()
+                self._disconnect()
                 raise
 
         def announce(state: tenacity.RetryCallState) -> None:

@@ -12,7 +12,7 @@ from tidegate.config.stream import StreamConfig
 from tidegate.metrics.partials import Finished, Partials
 from tidegate.rules.readings import Reading
 from tidegate.rules.settle import Entry, State
-from tidegate.store import Store, StreamRecord, ledger, notices, parts, staging, streams
+from tidegate.store import Store, StreamRecord, ledger, notices, staging, streams, totals
 from tidegate.store.notices import Notice
 
 
@@ -35,7 +35,7 @@ def stage(store: Store, record: StreamRecord, reading: Reading, launch: str, now
     with store.write():
         cursor = streams.lock(store, record.id, record.generation).live_cursor
         before = next(iter(ledger.entries(store, record.id, snap, snap + 1)), None)
-        parked = parts.of_bucket(store, record.id, snap)
+        parked = totals.of_bucket(store, record.id, snap)
         if snap < cursor or (before and before.state is not State.WAITING):
             late = 0
             if reading.rows and launch not in parked and not (before and before.version == launch):
@@ -44,16 +44,16 @@ def stage(store: Store, record: StreamRecord, reading: Reading, launch: str, now
                 late = notices.record(store, record.id, [notice])
             return Staged(replace(bare, state=State.HELD), late_rows=late)
         if reading.state is State.WAITING and reading.points is not None:
-            parts.put(store, record.id, snap, launch, reading.points)
+            totals.put(store, record.id, snap, launch, reading.points)
             return Staged(bare)
 
-        totals = [part for part in (*parked.values(), reading.points) if part is not None]
-        done = partials.finish(partials.merge(totals), snap) if totals else None
+        tables = [part for part in (*parked.values(), reading.points) if part is not None]
+        done = partials.finish(partials.merge(tables), snap) if tables else None
         entry = _judged(record.config, reading, before, done, any(parked.values()), now)
         frame, overflow = (
             (done.frame, done.overflow) if done else (frames.empty(record.config.metrics), 0)
         )
-        parts.mark_merged(store, record.id, snap)
+        totals.mark_merged(store, record.id, snap)
         if entry.state is not State.WAITING or before is None:
             # The version tells this job's repeat of the reading from another job's own.
             version = launch if reading.points is not None else ""

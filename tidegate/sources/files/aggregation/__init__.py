@@ -1,1 +1,1 @@
-"""The GROUP BY, in DuckDB: over a scan's rows, or straight over Parquet files."""
+"""From a scan's rows to partial totals, and from those to buckets."""

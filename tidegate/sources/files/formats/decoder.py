@@ -41,7 +41,7 @@ class Decoder:
             self._parsers[kind.type] = kind.parser(self._stream, self._wanted, self._numbers)
         for piece in self._parsers[kind.type](opened):
             missing = [name for name in self._wanted or () if name not in piece.columns]
-            yield _with_partitions(piece, missing, opened.location) if missing else piece
+            yield with_partitions(piece, missing, opened.location)
 
     def _format(self, opened: Opened) -> FileFormat:
         """Go by the setting, the name and the contents, in turn. Parquet's magic outranks all."""
@@ -59,8 +59,10 @@ def partitions(location: str) -> dict[str, str]:
     return dict(folder.split("=", 1) for folder in location.split("/")[:-1] if "=" in folder)
 
 
-def _with_partitions(piece: Piece, missing: Sequence[str], location: str) -> Piece:
+def with_partitions(piece: Piece, missing: Sequence[str], location: str) -> Piece:
     """Take the columns that a file lacks from folders such as `region=eu`, as Hive does."""
+    if not missing:
+        return piece
     pairs = partitions(location)
     columns, keys = dict(piece.columns), list(pairs)
     for name, place in find_columns(missing, keys, location).items():

@@ -1,6 +1,9 @@
-"""Reads Parquet in batches, for files that DuckDB cannot be left to read by itself."""
+"""Reads a whole Parquet file: one that is compressed, or that only its contents show to be one.
 
-from collections.abc import Iterator
+`ranged` reads the others.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import IO, Literal
 
 import pyarrow as pa
@@ -31,6 +34,9 @@ class Parquet(TableFormat):
         reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         if reader.metadata.num_rows:
             groups = map(reader.metadata.row_group, range(reader.metadata.num_row_groups))
-            width = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
-            rows = max(1, min(_PIECE_ROWS, _PIECE_BYTES // max(1, width)))
-            yield from reader.iter_batches(rows, columns=columns, use_threads=False)
+            yield from reader.iter_batches(rows_at_once(groups), columns=columns, use_threads=False)
+
+
+def rows_at_once(groups: Iterable[pq.RowGroupMetaData]) -> int:
+    width = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
+    return max(1, min(_PIECE_ROWS, _PIECE_BYTES // max(1, width)))

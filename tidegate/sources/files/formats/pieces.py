@@ -14,6 +14,7 @@ from tidegate.values.columns import fold
 MOST_REJECTS = 100
 TYPED = "parquet"
 """The dialect of every format whose columns have types. Remembered spellings hold the word."""
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Piece:
     dialect: str
     """`TYPED`, `json` or the delimiter. Files of one dialect spell their numbers alike."""
     rejects: Rejects = field(default_factory=Rejects)
+    second: int | None = None
+    """Stands for the rows' times, which were not decoded: all of them lie in its slice."""
 
     @property
     def size(self) -> int:

@@ -1,7 +1,8 @@
 """Formats whose columns have types of their own: the short way to a new one."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import IO, Any
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import SourceError
 from tidegate.sources.files.formats.base import FileFormat, Parser
-from tidegate.sources.files.formats.pieces import TYPED, Piece, find_columns
+from tidegate.sources.files.formats.pieces import CODED_TEXT, TYPED, Piece, find_columns
 from tidegate.sources.files.formats.unpack import CutOff, Opened
 
 
@@ -35,24 +36,30 @@ class TableFormat(FileFormat):
 
     def _pieces(self, wanted: Sequence[str] | None, opened: Opened) -> Iterator[Piece]:
         location, first = opened.location, 1
-        try:
-            with opened.seekable() as file:
-                schema = self.columns(file)
-                paths = _paths(schema.names if wanted is None else wanted, schema, location)
-                file.seek(0)
-                batches = iter(self.batches(file, list({p[0]: None for p in paths.values()})))
-                # A file with no rows still shows its columns.
-                for batch in chain([next(batches, None) or schema.empty_table()], batches):
-                    columns = {name: _column(batch, path) for name, path in paths.items()}
-                    yield Piece(columns, np.arange(first, first + len(batch)), schema.names, TYPED)
-                    first += len(batch)
-        except pa.ArrowNotImplementedError as error:
-            raise SourceError(f"Could not read {location}: {error}") from None
-        except (pa.ArrowException, OSError) as error:
-            raise CutOff(location, str(error).rstrip(".")) from None
+        with decoding(location), opened.seekable() as file:
+            schema = self.columns(file)
+            paths = column_paths(schema.names if wanted is None else wanted, schema, location)
+            file.seek(0)
+            batches = iter(self.batches(file, list({p[0]: None for p in paths.values()})))
+            # A file with no rows still shows its columns.
+            for batch in chain([next(batches, None) or schema.empty_table()], batches):
+                columns = {name: column_at(batch, path) for name, path in paths.items()}
+                yield Piece(columns, np.arange(first, first + len(batch)), schema.names, TYPED)
+                first += len(batch)
 
 
-def _paths(wanted: Sequence[str], schema: pa.Schema, location: str) -> dict[str, list[str]]:
+@contextmanager
+def decoding(location: str, fault: Callable[[], OSError | None] = lambda: None) -> Iterator[None]:
+    """Blame a library's errors on the file, unless there was a `fault` in fetching it."""
+    try:
+        yield
+    except pa.ArrowNotImplementedError as error:
+        raise SourceError(f"Could not read {location}: {error}") from None
+    except (pa.ArrowException, OSError) as error:
+        raise fault() or CutOff(location, str(error).rstrip(".")) from None
+
+
+def column_paths(wanted: Sequence[str], schema: pa.Schema, location: str) -> dict[str, list[str]]:
     """Find the wanted columns. `user.country` may be a field of the struct `user`."""
     paths = {}
     for name in wanted:
@@ -71,9 +78,10 @@ def _paths(wanted: Sequence[str], schema: pa.Schema, location: str) -> dict[str,
     return paths
 
 
-def _column(batch: Any, path: Sequence[str]) -> pa.ChunkedArray:
+def column_at(batch: Any, path: Sequence[str], coded: bool = False) -> pa.ChunkedArray:
+    """With `coded`, a dictionary of text stays one."""
     values = pc.struct_field(batch[path[0]], path[1:]) if path[1:] else batch[path[0]]
-    if pa.types.is_dictionary(values.type):
+    if pa.types.is_dictionary(values.type) and not (coded and values.type == CODED_TEXT):
         values = values.cast(values.type.value_type)
     if values.type in (pa.large_string(), pa.string_view()):
         values = values.cast(pa.string())

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,12 +36,15 @@ class FileIndex:
     def __init__(self, stream: StreamConfig, state: SourceState | None) -> None:
         self._state = state
         self._timing, self.meaning = digests.timing(stream), digests.meaning(stream)
-        self._known: dict[str, str] = {}
         self.lasting = state is not None
 
+    @cached_property
+    def _known(self) -> dict[str, str]:
+        return {} if self._state is None else dict(self._state.load())
+
     def refresh(self) -> None:
-        if self._state is not None:
-            self._known = dict(self._state.load())
+        if self.lasting:
+            self.__dict__.pop("_known", None)
 
     def recall(self, topic: str, default: Any) -> Any:
         """Return a fact about the whole stream, unless its settings have changed since."""

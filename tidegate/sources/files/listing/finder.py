@@ -9,6 +9,7 @@ from tidegate.errors import ConfigError
 from tidegate.rules.policy import Bucket
 from tidegate.sources.files.listing.file_index import NEVER, Extent, FileIndex
 from tidegate.sources.files.listing.pattern import File, Pattern, TimeRange
+from tidegate.sources.files.listing.periods import MONTH
 
 
 class Coverage:
@@ -30,7 +31,7 @@ class Coverage:
 
 class Finder:
     def __init__(self, stream: StreamConfig, index: FileIndex) -> None:
-        self._stream, self._index = stream, index
+        self.stream, self._index = stream, index
         self.pattern = Pattern(stream.path or "", stream.timestamp_timezone or stream.timezone)
         if not (stream.timestamp or self.pattern.date_codes):
             raise ConfigError("timestamp is required, since the path has no date codes.")
@@ -38,6 +39,12 @@ class Finder:
         self.has_neighbours = bool(
             self.pattern.date_codes and stream.timestamp and stream.files == "all"
         )
+
+    @property
+    def skips(self) -> bool:
+        """Whether a few buckets are known by the files' names to need only a few files."""
+        codes = self.pattern.date_codes
+        return codes is not None and (codes.unit > MONTH or not self.stream.timestamp)
 
     def find(self, spans: Coverage, look_back: bool = False) -> list[File]:
         """List the files that may have rows in the spans, leaving out those known to have none.
@@ -48,7 +55,7 @@ class Finder:
         every read where a narrow `window` leaves holes.
         """
         neighbours = self.has_neighbours
-        look_back = look_back or self._stream.policy.samples
+        look_back |= self.stream.policy.samples
         files = self.pattern.around(spans.spans, back=neighbours and look_back, ahead=neighbours)
         if self.pattern.date_codes is None:
             self._index.forget_all_but(files)
@@ -65,7 +72,7 @@ class Finder:
             near = Extent(period.before, (period.after if look_back else period.end) - 1)
             # A new version may well keep the strays of the old one.
             return near.joined(self._index.strays_of(file.location) or near)
-        last = period.end - 1 if self._stream.timestamp else period.start
+        last = period.end - 1 if self.stream.timestamp else period.start
         return Extent(period.start, last, known.arrival if known else -NEVER)
 
     def is_neighbour(self, file: File, spans: Coverage) -> bool:

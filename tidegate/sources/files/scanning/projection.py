@@ -1,22 +1,14 @@
-"""The columns that a stream needs from its files, and the form in which DuckDB gets them."""
+"""The columns that a stream needs from its files, and the form in which a scan gives them."""
 
 from dataclasses import replace
 from functools import cached_property
 
-import pyarrow as pa
-
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
 from tidegate.metrics import Metric
-from tidegate.sources.sql.builder import Builder
-from tidegate.sources.sql.embedded import DUCKDB
-from tidegate.sources.sql.timeline import Timeline
+from tidegate.metrics.records import Input
 from tidegate.values.columns import Column
-from tidegate.values.engine import RELATION
-from tidegate.values.times import SECOND
 from tidegate.values.where import column_uses
-
-TIME, ARRIVAL = "tg_time", "tg_arrival"
 
 
 class Projection:
@@ -62,33 +54,31 @@ class Projection:
         return self.numbers.keys() - {*others, *(name for name in uses if uses[name] != "number")}
 
     @cached_property
-    def schema(self) -> pa.Schema:
-        """That of the rows which a scan gives. Times are in epoch microseconds."""
-        return pa.schema(
-            [
-                *((name, pa.int64()) for name in (TIME, ARRIVAL)),
-                *((name, pa.string()) for name in self._text_columns),
-                *((name, pa.float64()) for name in self.numbers.values()),
-            ]
-        )
-
-    def builder(self, with_arrival: bool) -> Builder:
-        """Return the builder of queries over a scan's rows, which have passed `where`."""
-        columns = [
-            *(Column(name, "text") for name in self._text_columns),
-            *(Column(name, "float") for name in self.numbers.values()),
-        ]
-        time, arrival = (Timeline(name, "integer", per_second=SECOND) for name in (TIME, ARRIVAL))
-        arrived = arrival if with_arrival else None
-        return Builder(self._unfiltered, DUCKDB, RELATION, columns, time, arrived, self.metrics)
-
-    @property
-    def _text_columns(self) -> list[str]:
-        return [*self.stream.dimensions, *self.texts.values(), *self.digits.values()]
+    def only_dimensions(self) -> set[str]:
+        """The columns that are only grouped by, and so can stay a dictionary."""
+        stream = self.stream
+        return set(stream.dimensions) - {stream.timestamp, *self._otherwise_used}
 
     @cached_property
-    def _unfiltered(self) -> StreamConfig:
-        return self.stream.changed(where=None)
+    def lone_timestamp(self) -> str | None:
+        """The timestamp, unless its values serve for more than to place the rows."""
+        name = self.stream.timestamp
+        return None if name in (*self.stream.dimensions, *self._otherwise_used) else name
+
+    def inputs(self, alias: str) -> set[Input | None]:
+        """Return what the metrics need of a column."""
+        return {metric.formula.input for metric in self.metrics if metric.column == alias}
+
+    def columns(self) -> list[Column]:
+        """Return the columns of a scan's rows, as DuckDB would see them."""
+        texts = [*self.stream.dimensions, *self.texts.values(), *self.digits.values()]
+        numbers = [Column(alias, "float") for alias in self.numbers.values()]
+        return [*(Column(name, "text") for name in texts), *numbers]
+
+    @property
+    def _otherwise_used(self) -> list[str | None]:
+        where = column_uses(self.stream.where) if self.stream.where else ()
+        return [self.stream.arrival_column, *self.numbers, *self.texts, *where]
 
     def _aliased(self, metric: Metric, numeric: bool) -> Metric:
         if metric.column is None:

@@ -1,11 +1,10 @@
 """Ties the rows of a scan to the files that they come from."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tidegate.errors import brief
 from tidegate.sources.files.formats.pieces import MOST_REJECTS, TYPED, Piece, Rejects
@@ -13,7 +12,7 @@ from tidegate.sources.files.listing.file_index import NEVER, Extent
 from tidegate.sources.files.listing.pattern import File
 from tidegate.sources.files.listing.periods import Period
 from tidegate.sources.files.scanning.typed import TypedColumns
-from tidegate.values.arrays import Mask
+from tidegate.values.arrays import Integers, Mask
 from tidegate.values.times import SECOND
 
 
@@ -26,10 +25,22 @@ class InputFile:
     """It belongs to another period, and is read only for rows that strayed into the buckets."""
     late: bool = False
     """Any rows from before its period come too late for their buckets."""
+    groups: list[int] | None = None
+    """The row groups to read, where other parts have the rest."""
     extent: Extent = Extent()  # noqa: RUF009
+    beyond: Extent = Extent()  # noqa: RUF009
+    """That of its far-strayed rows which belong to another part's buckets."""
+    rows: int = 0
+    listed_rows: int = 0
+    """All that its footer counts, read or not."""
+    rejects: Rejects = field(default_factory=Rejects)
+    strays: Rejects = field(default_factory=Rejects)
     whole: bool = False
     flawed: bool = False
     """It has unreadable or far-strayed rows."""
+
+    def unread(self) -> "InputFile":
+        return InputFile(self.file, self.neighbour, self.late, self.groups)
 
     @property
     def period(self) -> Period:
@@ -46,8 +57,13 @@ class Provenance:
         self._sizes = np.array([len(piece.lines) for _, piece in held])
         self._firsts = self._sizes.cumsum() - self._sizes
 
-    def each(self, value: Callable[[InputFile], int]) -> NDArray[np.int64]:
-        return np.repeat(np.array(list(map(value, self._scanned_files)), np.int64), self._sizes)
+    def each(self, value: Callable[[InputFile], int]) -> Integers:
+        """Return a value of each row's file. If all rows agree, there is only one."""
+        return self.repeated(list(map(value, self._scanned_files)))
+
+    def repeated(self, by_piece: Sequence[int]) -> Integers:
+        values = np.array(by_piece, np.int64)
+        return values[:1] if len(set(by_piece)) == 1 else np.repeat(values, self._sizes)
 
     def scanned(self, row: int) -> InputFile:
         return self._scanned_files[int(self._firsts.searchsorted(row, "right")) - 1]
@@ -74,24 +90,42 @@ class Provenance:
         ):
             each.flawed |= bool(hit)
 
-    def report(self, rejects: Rejects, rows: Mask, reason: Callable[[int], str]) -> None:
-        chosen = np.flatnonzero(rows)
-        shown = chosen[: MOST_REJECTS - len(rejects.first)].tolist()
-        for row in shown:
-            location = self.scanned(row).file.location
-            if self.batch.dialect == TYPED:
-                rejects.add(location, None, f"{self.position(row)}: {reason(row)}")
-            else:
-                rejects.add(location, int(self.batch.lines[row]), reason(row))
-        rejects.count += len(chosen) - len(shown)
+    def count(self, rows: Mask) -> None:
+        for each, count in zip(self._scanned_files, self._counts(rows), strict=True):
+            each.rows += count
 
-    def measure(self, seconds: NDArray[np.int64], placed: Mask, arrival: pa.Array | None) -> None:
-        """Widen each file's extent by these rows."""
-        firsts = np.minimum.reduceat(np.where(placed, seconds, NEVER), self._firsts).tolist()
-        lasts = np.maximum.reduceat(np.where(placed, seconds, -NEVER), self._firsts).tolist()
+    def report(
+        self, among: Callable[[InputFile], Rejects], rows: Mask, reason: Callable[[int], str]
+    ) -> None:
+        for each, first, size in zip(self._scanned_files, self._firsts, self._sizes, strict=True):
+            rejects, location = among(each), each.file.location
+            chosen = first + np.flatnonzero(rows[first : first + size])
+            shown = chosen[: MOST_REJECTS - len(rejects.first)].tolist()
+            for row in shown:
+                if self.batch.dialect == TYPED:
+                    rejects.add(location, None, f"{self.position(row)}: {reason(row)}")
+                else:
+                    rejects.add(location, int(self.batch.lines[row]), reason(row))
+            rejects.count += len(chosen) - len(shown)
+
+    def extents(
+        self, micros: Integers, rows: Mask, arrival: pa.Array | None = None
+    ) -> Iterator[tuple[InputFile, Extent]]:
+        """Yield the extent of some rows, for each piece."""
+        everyone = rows.all()
+        least, most = (micros if everyone else np.where(rows, micros, n) for n in (NEVER, -NEVER))
+        firsts = np.minimum.reduceat(least, self._firsts).tolist()
+        lasts = np.maximum.reduceat(most, self._firsts).tolist()
         arrivals = [-NEVER] * len(firsts)
         if arrival is not None:
             micros = arrival.fill_null(-NEVER).to_numpy()
             arrivals = (-(-np.maximum.reduceat(micros, self._firsts) // SECOND)).tolist()
-        for each, *extent in zip(self._scanned_files, firsts, lasts, arrivals, strict=True):
-            each.extent = each.extent.joined(Extent(*extent))
+        for each, first, last, arrived in zip(
+            self._scanned_files, firsts, lasts, arrivals, strict=True
+        ):
+            placed = Extent(first // SECOND, last // SECOND) if first <= last else Extent()
+            yield each, placed._replace(arrival=arrived)
+
+    def _counts(self, rows: Mask) -> list[int]:
+        counts = self._sizes if rows.all() else np.add.reduceat(rows, self._firsts, dtype=np.int64)
+        return list(counts.tolist())

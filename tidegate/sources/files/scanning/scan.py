@@ -1,29 +1,26 @@
 """One pass over some files: a stream of their good rows, and an account of the others."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from math import ceil
-from pathlib import Path
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from tidegate import objects
 from tidegate.errors import ConfigError, SourceError, TidegateError, suggest
-from tidegate.rules.policy import Bucket
-from tidegate.sources.files.formats.decoder import Decoder
-from tidegate.sources.files.formats.download import Downloader
-from tidegate.sources.files.formats.pieces import TYPED, Piece, Rejects
-from tidegate.sources.files.formats.unpack import Opened
-from tidegate.sources.files.scanning.edge_cache import EdgeCache
+from tidegate.metrics.slices import NOWHERE, Slices
+from tidegate.sources.files.formats.pieces import TYPED, Piece
+from tidegate.sources.files.scanning.opening import Opener
 from tidegate.sources.files.scanning.projection import Projection
 from tidegate.sources.files.scanning.provenance import InputFile, Provenance
 from tidegate.sources.files.scanning.typed import TypedColumns, shape
+from tidegate.sources.parts import Request
 from tidegate.values import digits, numbers
-from tidegate.values.arrays import Mask, mask
+from tidegate.values.arrays import Integers, Mask, mask
 from tidegate.values.spelling import Spellings
 from tidegate.values.times import SECOND, UNREADABLE
 from tidegate.values.where import Where
@@ -35,44 +32,73 @@ _BATCH_ROWS = 100_000
 _BATCH_BYTES = 32 * 2**20
 _A_TIME, _A_NUMBER = "a timestamp", "a number"
 
+Fault = tuple[str, str, Mask]
+"""A column, what its values should be, and the rows in which they are not."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch of good rows, each of which lies in a slice."""
+
+    length: int
+    slices: Integers
+    """Each row's slice, by number. If all rows share it, there may be only one."""
+    dimensions: Sequence[pa.Array]
+    values: dict[str, pa.Array]
+    """By the aliases of `Projection`."""
+    places: dict[str, int]
+    """By alias, the decimal places that spell all its numbers."""
+    arrived: pa.Array | None
+    """In epoch microseconds, if the request asks."""
+
+    def only(self, keep: Mask) -> "Rows":
+        chosen = pa.array(keep)
+        return Rows(
+            int(keep.sum()),
+            self.slices[keep] if len(self.slices) == self.length else self.slices,
+            [values.filter(chosen) for values in self.dimensions],
+            {alias: values.filter(chosen) for alias, values in self.values.items()},
+            self.places,
+            self.arrived and self.arrived.filter(chosen),
+        )
+
 
 class Scan:
+    """Without a request, it only looks at the files' values and extents."""
+
     def __init__(
-        self, projection: Projection, buckets: Sequence[Bucket], spellings: Spellings
+        self,
+        projection: Projection,
+        opener: Opener,
+        spellings: Spellings,
+        request: Request | None = None,
     ) -> None:
         self._projection, self._stream, self.spellings = projection, projection.stream, spellings
-        self._wanted = list(projection.settings)
-        self._decoder = Decoder(self._stream, self._wanted, projection.only_numbers)
+        self._opener, self._request, self._wanted = opener, request, list(projection.settings)
         self._where = self._stream.where and Where(self._stream.where, self._stream.timestamp)
-        self.retarget(buckets)
+        self._slices, self._places = Slices([]), Counter[str]()
         self.seen: set[str] = set()
         self.names: dict[str, None] = {}
         self.readable: set[str] = set()
         self.unreadable: dict[str, str] = {}
         """By column, a complaint about one of its values."""
-        self.places: Counter[str] = Counter()
-        """By alias, the decimal places that spell all its numbers."""
         self.failure: TidegateError | None = None
         """Why the first neighbour that was passed over could not be read."""
-
-    def retarget(self, buckets: Sequence[Bucket]) -> None:
-        """Turn to other buckets, keeping what is known of the columns."""
-        _, self._starts, self._ends = np.array(buckets, np.int64).reshape(-1, 3).T
-        self.touched = np.zeros(len(buckets), bool)
+        self.touched = np.zeros(0, bool)
         """With `files: latest`, the buckets that had rows, whatever `where` says of them."""
-        self.rows, self.rejects, self.strays = 0, Rejects(), Rejects()
 
-    def batches(
-        self,
-        inputs: Sequence[InputFile],
-        downloader: Downloader,
-        sampling: bool = False,
-        cache: EdgeCache | None = None,
-    ) -> Generator[pa.RecordBatch, None, None]:
-        """Yield the good rows that lie in the buckets. Small files share a batch."""
+    def rows(
+        self, inputs: Sequence[InputFile], slices: Slices | None
+    ) -> Generator[Rows, None, None]:
+        """Yield the good rows that lie in the slices. Small files share a batch.
+
+        With no slices it is sampling, and yields at each piece.
+        """
+        self._slices = slices or Slices([])
+        self.touched = np.zeros(len(self._slices.snaps), bool)
         held: list[tuple[InputFile, Piece]] = []
         rows = size = 0
-        with closing(self._pieces(inputs, downloader, sampling, cache)) as pieces:
+        with closing(self._pieces(inputs, slices)) as pieces:
             for each, piece in pieces:
                 if held and shape(piece) != shape(held[0][1]):
                     yield self._convert(held)
@@ -80,7 +106,7 @@ class Scan:
                 held.append((each, piece))
                 rows += len(piece.lines)
                 size += piece.size
-                if sampling or rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+                if not slices or rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
                     yield self._convert(held)
                     held, rows, size = [], 0, 0
         if held:
@@ -95,43 +121,22 @@ class Scan:
         return self.spellings.doubt()
 
     def _pieces(
-        self,
-        inputs: Sequence[InputFile],
-        downloader: Downloader,
-        sampling: bool,
-        cache: EdgeCache | None,
+        self, inputs: Sequence[InputFile], slices: Slices | None
     ) -> Generator[tuple[InputFile, Piece], None, None]:
-        cached = cache.take() if cache else {}
-        unread = [each.file.entry for each in inputs if each.file.entry not in cached]
-        with closing(downloader.paths(unread, sampling)) as paths:
-            for each in inputs:
-                # Outside the `try`: a download that fails is no fault of the file.
-                source = cached.get(each.file.entry) or next(paths)
+        failed = set()
+        with closing(self._opener.runs(inputs, slices)) as runs:
+            for each, pieces in runs:
                 try:
-                    if isinstance(source, Path):
-                        yield from self._read(each, source, cache if each.neighbour else None)
-                    else:
-                        yield from self._noted(each, iter(source))
-                    each.whole = True
+                    yield from self._noted(each, pieces())
                 except (SourceError, ConfigError) as error:
                     # A neighbour may be half written. It fails in its own turn.
                     if not each.neighbour:
                         raise
+                    failed.add(each.file.location)
                     self.failure = self.failure or error
+                each.whole = each.file.location not in failed
 
-    def _read(
-        self, each: InputFile, path: Path, cache: EdgeCache | None
-    ) -> Iterator[tuple[InputFile, Piece]]:
-        held: list[Piece] = []
-        with Opened(path, each.file.location) as opened:
-            if not objects.is_remote(opened.location):
-                each.file = each.file._replace(entry=opened.entry)
-            pieces = self._decoder.pieces(opened)
-            yield from self._noted(each, cache.passing(pieces, held) if cache else pieces)
-        if cache:
-            cache.keep(each.file.entry, held)
-
-    def _noted(self, each: InputFile, pieces: Iterator[Piece]) -> Iterator[tuple[InputFile, Piece]]:
+    def _noted(self, each: InputFile, pieces: Iterable[Piece]) -> Iterator[tuple[InputFile, Piece]]:
         broken = whole = 0
         for piece in pieces:
             broken, whole = broken + piece.rejects.count, whole + len(piece.lines)
@@ -147,31 +152,34 @@ class Scan:
             if piece.rejects.count:
                 each.flawed = True
                 if not each.neighbour:
-                    self.rows += piece.rejects.count
-                    self.rejects.extend(piece.rejects)
+                    each.rows += piece.rejects.count
+                    each.rejects.extend(piece.rejects)
             if len(piece.lines):
                 yield each, piece
 
-    def _convert(self, held: Sequence[tuple[InputFile, Piece]]) -> pa.RecordBatch:
-        stream, projection = self._stream, self._projection
-        rows = Provenance(
-            held, TypedColumns([p for _, p in held], self._wanted, stream, self.spellings)
-        )
-        batch, everyone = rows.batch, np.ones(len(rows.batch.lines), bool)
-        if stream.timestamp:
-            times = batch.times(stream.timestamp)
-            micros, placed = (
-                times.instants(stream.zone_of, stream.timestamp),
-                times.kinds != UNREADABLE,
-            )
+    def _convert(self, held: Sequence[tuple[InputFile, Piece]]) -> Rows:
+        stream, slices = self._stream, self._slices
+        batch = TypedColumns([p for _, p in held], self._wanted, stream, self.spellings)
+        rows, everyone = Provenance(held, batch), np.ones(len(batch.lines), bool)
+        micros, placed = None, everyone
+        if held[0][1].second is not None:
+            seconds = np.array([piece.second for _, piece in held])
+            where = rows.repeated(slices.numbers(seconds * SECOND).tolist())
         else:
-            micros, placed = rows.each(lambda v: v.period.start) * SECOND, everyone
-        seconds = micros // SECOND
-        inside = placed & self._inside(seconds)
-        own = ~rows.each(lambda each: each.neighbour).astype(bool)
-        self.rows += int((own | inside).sum())
+            if stream.timestamp:
+                times = batch.times(stream.timestamp)
+                micros = times.instants(stream.zone_of, stream.timestamp)
+                placed = times.kinds != UNREADABLE
+            else:
+                micros = everyone * rows.each(lambda each: each.period.start * SECOND)
+            where = slices.numbers(micros)
+        inside = placed if where.min() != NOWHERE else placed & (where != NOWHERE)
+        own = everyone
+        if any(each.neighbour for each, _ in held):
+            own = everyone & (rows.each(attrgetter("neighbour")) == 0)
+        rows.count(own | inside)
 
-        faults: list[tuple[str, str, Mask]] = []
+        faults: list[Fault] = []
         passed = everyone
         if self._where:
             passed, bad = self._where.apply(batch.columns, len(own), batch.numbers, batch.times)
@@ -180,55 +188,73 @@ class Scan:
             faults.insert(0, (stream.timestamp, _A_TIME, passed & ~placed))
             self._judge(rows, stream.timestamp, _A_TIME, placed, ~placed)
         arrival = self._arrivals(rows, passed, faults)
-        parsed = {}
-        for name, alias in projection.numbers.items():
-            found = parsed[name] = batch.numbers(name, None if passed.all() else pa.array(passed))
-            faults.append((name, _A_NUMBER, found.bad))
-            self._judge(rows, name, _A_NUMBER, mask(pc.is_valid(found.values)), found.bad)
-            if batch.dialect == TYPED and pa.types.is_floating(batch.columns[name].type):
-                self.places[alias] = numbers.MOST_PLACES + 1
-            self.places[alias] = numbers.places(found.values, self.places[alias])
+        values = self._values(rows, passed, faults)
 
-        good = passed & placed
-        counted = np.where(placed, inside, own)
+        good, counted = passed & placed, inside | (own & ~placed)
         for name, what, flags in faults:
             if flags.any():
                 rows.flag(flags)
-                rows.report(self.rejects, flags & counted, rows.complaint(name, what))
+                rows.report(attrgetter("rejects"), flags & counted, rows.complaint(name, what))
                 good, counted = good & ~flags, counted & ~flags
-        rows.measure(seconds, placed, arrival if stream.arrival_column else None)
-        if stream.timestamp and held[0][0].file.period:
-            self._report_strays(rows, seconds, good & ~inside, own)
+        if micros is not None:
+            for each, extent in rows.extents(micros, placed, arrival):
+                each.extent = each.extent.joined(extent)
+            if stream.timestamp and held[0][0].file.period:
+                self._report_strays(rows, micros, good & ~inside, own)
         if stream.files == "latest":
-            ordered = np.sort(seconds[inside])
-            self.touched |= ordered.searchsorted(self._ends) > ordered.searchsorted(self._starts)
+            found = slices.edges[np.unique((everyone * where)[inside])]
+            self.touched |= found.searchsorted(slices.ends) > found.searchsorted(slices.starts)
 
-        texts = [*map(batch.dimension, stream.dimensions), *map(batch.text, projection.texts)]
-        texts += [digits.spelled(parsed[name]) for name in projection.digits]
-        values = [found.values for found in parsed.values()]
-        converted = pa.record_batch([micros, arrival, *texts, *values], schema=projection.schema)
-        return converted if (keep := good & inside).all() else converted.filter(keep)
+        keep, request = good & inside, self._request
+        if request and arrival is not None:
+            keep &= arrival.fill_null(-(2**63)).to_numpy() <= round(request.now * SECOND)
+        elif request and request.arrivals:
+            arrival = pa.array(everyone * rows.each(lambda e: ceil(e.file.entry.modified * SECOND)))
+        converted = Rows(
+            len(keep),
+            where,
+            list(map(batch.dimension, stream.dimensions)),
+            values,
+            dict(self._places),
+            arrival if request and request.arrivals else None,
+        )
+        return converted if keep.all() else converted.only(keep)
 
-    def _inside(self, seconds: NDArray[np.int64]) -> Mask:
-        if not len(self._starts):
-            return np.zeros(len(seconds), bool)
-        inside = (seconds >= self._starts[0]) & (seconds < self._ends[-1])
-        if (self._starts[1:] > self._ends[:-1]).any():
-            inside &= seconds < self._ends[self._starts.searchsorted(seconds, "right") - 1]
-        return np.asarray(inside, bool)
-
-    def _arrivals(
-        self, rows: Provenance, passed: Mask, faults: list[tuple[str, str, Mask]]
-    ) -> pa.Array:
-        name = self._stream.arrival_column
-        if name is None:
-            return pa.array(rows.each(lambda each: ceil(each.file.entry.modified * SECOND)))
+    def _arrivals(self, rows: Provenance, passed: Mask, faults: list[Fault]) -> pa.Array | None:
+        if (name := self._stream.arrival_column) is None:
+            return None
         times, values = rows.batch.times(name), rows.batch.columns[name]
         known = times.kinds != UNREADABLE
         given = pc.not_equal(values, "") if pa.types.is_string(values.type) else pc.is_valid(values)
         faults.append((name, _A_TIME, passed & mask(given) & ~known))
         self._judge(rows, name, _A_TIME, known, faults[-1][2])
         return pa.array(times.instants(self._stream.zone_of, name), mask=~known)
+
+    def _values(self, rows: Provenance, passed: Mask, faults: list[Fault]) -> dict[str, pa.Array]:
+        """Return the metrics' columns. Integers that are only told apart need not become text."""
+        batch, projection, values = rows.batch, self._projection, {}
+        for name, alias in projection.numbers.items():
+            found = batch.numbers(name, None if passed.all() else pa.array(passed))
+            faults.append((name, _A_NUMBER, found.bad))
+            if name not in self.readable:
+                self._judge(rows, name, _A_NUMBER, mask(pc.is_valid(found.values)), found.bad)
+            raw, values[alias] = batch.columns[name], found.values
+            if batch.dialect == TYPED and pa.types.is_floating(raw.type):
+                self._places[alias] = numbers.MOST_PLACES + 1
+            elif not pa.types.is_integer(raw.type):
+                self._places[alias] = numbers.places(found.values, self._places[alias])
+            if other := projection.digits.get(name):
+                whole = pa.types.is_signed_integer(raw.type)
+                values[other] = raw.cast(pa.int64()) if whole else digits.spelled(found)
+        for name, alias in projection.texts.items():
+            raw, inputs = batch.columns[name], projection.inputs(alias)
+            if inputs == {"presence"}:
+                values[alias] = raw
+            elif "text" not in inputs and pa.types.is_signed_integer(raw.type):
+                values[alias] = raw.cast(pa.int64())
+            else:
+                values[alias] = batch.text(name)
+        return values
 
     def _judge(self, rows: Provenance, name: str, what: str, good: Mask, bad: Mask) -> None:
         if good.any():
@@ -238,17 +264,21 @@ class Scan:
             place = f"{rows.scanned(row).file.location}, {rows.position(row)}"
             self.unreadable[name] = f"{place}: {rows.complaint(name, what)(row)}"
 
-    def _report_strays(
-        self, rows: Provenance, seconds: NDArray[np.int64], out: Mask, own: Mask
-    ) -> None:
+    def _report_strays(self, rows: Provenance, micros: Integers, out: Mask, own: Mask) -> None:
         """Report the rows which a read of their own bucket would not have found here."""
         if not out.any():
             return
+        seconds = micros // SECOND
         lo = rows.each(lambda v: v.period.start if v.late else v.period.before)
         lost = out & ((seconds < lo) | (seconds >= rows.each(lambda v: v.period.after)))
         rows.flag(lost)
+        if self._request and self._stream.files == "all" and lost.any():
+            for_others = lost & (self._request.slices.numbers(micros) != NOWHERE)
+            for each, extent in rows.extents(micros, for_others):
+                each.beyond = each.beyond.joined(extent)
+            lost &= ~for_others
         rows.report(
-            self.strays,
+            attrgetter("strays"),
             lost & own,
             lambda row: (
                 f"its time, {np.datetime64(int(seconds[row]), 's')}Z, is outside the period in "

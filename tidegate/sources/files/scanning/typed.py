@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidegate.config.stream import StreamConfig
-from tidegate.sources.files.formats.pieces import TYPED, Piece
+from tidegate.sources.files.formats.pieces import CODED_TEXT, TYPED, Piece
 from tidegate.values import engine
 from tidegate.values.arrays import composed, mask
 from tidegate.values.columns import Kind
@@ -33,8 +33,11 @@ class TypedColumns:
         spellings: Spellings,
     ) -> None:
         self._stream, self._spellings, self.dialect = stream, spellings, pieces[0].dialect
-        self.lines = np.concatenate([piece.lines for piece in pieces])
-        self.columns = {name: pa.nulls(len(self.lines), pa.string()) for name in wanted}
+        self.lines = np.concatenate([p.lines for p in pieces]) if pieces[1:] else pieces[0].lines
+        absent = [name for name in wanted if name not in pieces[0].columns]
+        if pieces[0].second is not None:
+            absent = [name for name in absent if name != stream.timestamp]
+        self.columns = {name: pa.nulls(len(self.lines), pa.string()) for name in absent}
         for name in pieces[0].columns:
             chunks = [chunk for piece in pieces for chunk in piece.columns[name].chunks]
             self.columns[name] = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
@@ -69,10 +72,17 @@ class TypedColumns:
         return engine.evaluate("CAST(v AS VARCHAR)", {"v": values}, len(values)).cast(pa.string())
 
     def dimension(self, name: str) -> pa.Array:
+        """Return a column as text, or as a dictionary of text in which a value may repeat."""
         values = self.columns[name]
+        if values.type == CODED_TEXT:
+            return values
         if (kind := kind_of(values.type)) in ("text", "other"):
             return self.text(name)
-        return as_text(pa.chunked_array([values]), kind).combine_chunks()
+        coded = (
+            values.cast(pa.float32()) if values.type == pa.float16() else values
+        ).dictionary_encode()
+        spelled = as_text(pa.chunked_array([coded.dictionary]), kind).combine_chunks()
+        return pa.DictionaryArray.from_arrays(coded.indices, spelled, safe=False)
 
 
 def kind_of(type: pa.DataType) -> Kind:

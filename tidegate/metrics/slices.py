@@ -1,0 +1,72 @@
+"""*Slices* are time cut at every bucket's start and end, so that each row is in one slice.
+
+A bucket is a run of slices, and its totals are theirs merged, however the buckets overlap. The
+column `slice` holds a slice's start, in epoch seconds.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tidegate.rules.policy import Bucket
+from tidegate.values.arrays import Integers
+
+SLICE = "slice"
+NOWHERE = -1
+"""The number of the time that is in no bucket."""
+
+_MICROS = 1_000_000
+
+
+class Slices:
+    def __init__(self, buckets: Sequence[Bucket]) -> None:
+        self.snaps, self.starts, self.ends = np.array(buckets, np.int64).reshape(-1, 3).T
+        self.edges = np.union1d(self.starts, self.ends)
+        """Slice n is `[edges[n], edges[n + 1])`."""
+        open_after = self.starts.searchsorted(self.edges, "right")
+        open_after -= self.ends.searchsorted(self.edges, "right")
+        # By the count of edges that an instant has reached.
+        numbers = np.where(open_after > 0, np.arange(len(self.edges)), NOWHERE)
+        self._numbers = np.concatenate([[NOWHERE], numbers]).astype(np.int64)
+
+    def holding(self, first: int, last: int) -> int | None:
+        """Return the number that the seconds from `first` to `last` share, if they do."""
+        lo, hi = self.edges.searchsorted([first, last], "right")
+        return int(self._numbers[lo]) if lo == hi else None
+
+    def numbers(self, micros: Integers) -> Integers:
+        """Return the number of each instant's slice."""
+        reach = np.array([micros.min(), micros.max()]) // _MICROS
+        lo, hi = self.edges.searchsorted(reach, "right")
+        edges, numbers = self.edges[lo:hi] * _MICROS, self._numbers[lo : hi + 1]
+        if (micros[1:] >= micros[:-1]).all():
+            cuts = np.concatenate([[0], micros.searchsorted(edges), [len(micros)]])
+            return np.repeat(numbers, np.diff(cuts))
+        widths = np.diff(edges)
+        if len(widths) and (widths == widths[0]).all():
+            steps: Integers = (micros - (edges[0] - widths[0])) // widths[0]
+            return numbers.take(steps, mode="clip")
+        return numbers[edges.searchsorted(micros, "right")]
+
+    def spread(self, slices: Integers, most: int) -> Iterator[tuple[Integers, Integers]]:
+        """Pair rows with the buckets that hold them, as positions in `slices` and among buckets.
+
+        The pairs come in lots of whole buckets, each of about `most` pairs.
+        """
+        order = np.argsort(slices, kind="stable")
+        firsts, stops = (slices[order].searchsorted(ends) for ends in (self.starts, self.ends))
+        sizes = stops - firsts
+        for lot in lots(sizes, most):
+            shifts = firsts[lot] - (sizes[lot].cumsum() - sizes[lot])
+            rows = np.arange(sizes[lot].sum()) + np.repeat(shifts, sizes[lot])
+            yield order[rows], np.repeat(np.arange(lot.start, lot.stop), sizes[lot])
+
+
+def lots(sizes: Integers, most: int) -> Iterator[slice]:
+    """Cut a row of things into runs whose sizes add up to at most `most`, or that hold just one."""
+    totals, first = np.concatenate([[0], sizes.cumsum()]), 0
+    while first < len(sizes):
+        stop = max(first + 1, int(totals.searchsorted(totals[first] + most, "right")) - 1)
+        if totals[stop] > totals[first]:
+            yield slice(first, stop)
+        first = stop

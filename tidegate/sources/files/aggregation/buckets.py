@@ -1,0 +1,60 @@
+"""Merges the partial totals of slices into those of buckets."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidegate.config.stream import StreamConfig
+from tidegate.frames import DIMENSIONS
+from tidegate.metrics.grouping import Grouping
+from tidegate.metrics.partials import Partials
+from tidegate.metrics.slices import SLICE, Slices
+from tidegate.sources.base import limit_series
+
+_ROWS_AT_ONCE = 1_000_000
+
+
+def by_bucket(stream: StreamConfig, tables: Iterable[pa.Table], slices: Slices) -> pa.Table | None:
+    """Return the buckets' totals, sorted, and with their snaps in the column `slice`.
+
+    Floats are added in the order of `tables`.
+    """
+    partials = Partials(stream.parsed_metrics, stream.max_series)
+    if (totals := _gathered(partials, tables, slices)) is None:
+        return None
+    distinct = pc.unique(totals[DIMENSIONS]).sort()
+    series = pc.index_in(totals[DIMENSIONS], distinct).to_numpy()
+    columns = {name: totals[name].to_numpy() for name in totals.column_names[2:]}
+    found = []
+    for rows, buckets in slices.spread(totals[SLICE].to_numpy(), _ROWS_AT_ONCE):
+        grouping = Grouping([buckets, series[rows]], len(rows))
+        positions, codes = grouping.keys
+        sizes = np.bincount(positions - positions[0])
+        limit_series(stream, slices.starts[positions[0] + sizes.argmax()], int(sizes.max()))
+        merged = grouping.merged(partials, {name: values[rows] for name, values in columns.items()})
+        keys = {SLICE: slices.snaps[positions], DIMENSIONS: distinct.take(codes)}
+        found.append(pa.table(keys | merged))
+    return pa.concat_tables(found) if found else None
+
+
+def _gathered(partials: Partials, tables: Iterable[pa.Table], slices: Slices) -> pa.Table | None:
+    """Join the rows in range. Merging them now and then keeps their number near that of series."""
+    held, rows, most = [], 0, _ROWS_AT_ONCE
+    for table in tables:
+        starts = table[SLICE].to_numpy()
+        inside = (starts >= slices.edges[0]) & (starts < slices.edges[-1])
+        held.append(table if inside.all() else table.filter(inside))
+        if (rows := rows + len(held[-1])) > most:
+            held = [_merged(partials, pa.concat_tables(held))]
+            rows = len(held[0])
+            most = max(most, 2 * rows)
+    return pa.concat_tables(held) if rows else None
+
+
+def _merged(partials: Partials, totals: pa.Table) -> pa.Table:
+    grouping = Grouping(totals.columns[:2], len(totals))
+    slices, dimensions = (key.dictionary_decode() for key in grouping.keys)
+    columns = {name: totals[name].to_numpy() for name in totals.column_names[2:]}
+    return pa.table({SLICE: slices, DIMENSIONS: dimensions} | grouping.merged(partials, columns))

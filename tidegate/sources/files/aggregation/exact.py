@@ -1,0 +1,126 @@
+"""Medians and unique counts, which need every value of a bucket at once.
+
+The values are spilled in the order of time, and DuckDB finishes a few buckets at a time. So memory
+goes by the largest bucket, however many there are and however they overlap.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidegate import frames
+from tidegate.errors import SourceError
+from tidegate.metrics.grouping import Grouping
+from tidegate.metrics.partials import finished_column
+from tidegate.metrics.slices import SLICE, Slices, lots
+from tidegate.sources.files.aggregation.tally import spelled
+from tidegate.sources.files.scanning.projection import Projection
+from tidegate.sources.files.scanning.scan import Rows
+from tidegate.sources.spill import Spill
+from tidegate.sources.sql.embedded import DUCKDB
+from tidegate.sources.sql.measures import Measures
+from tidegate.values import engine
+
+_ROWS_AT_ONCE = 4_000_000
+"""A row counts once for each bucket that holds it."""
+_SORTED_ROWS = 2_000_000
+_TABLE_ROWS = 100_000
+
+
+class Exact:
+    def __init__(self, projection: Projection, slices: Slices) -> None:
+        self._metrics = [metric for metric in projection.metrics if not metric.formula.bounded]
+        self._measures = Measures(self._metrics, projection.columns(), DUCKDB)
+        self._dimensions, self._slices = projection.stream.dimensions, slices
+        self._types = {metric.column or "": set[pa.DataType]() for metric in self._metrics}
+        self._sizes = np.zeros(len(slices.edges), np.int64)
+        self._spill, self._unsorted = Spill(), list[pa.Table]()
+
+    def add(self, rows: Rows) -> None:
+        if not rows.length:
+            return
+        numbers = np.broadcast_to(rows.slices, rows.length)
+        counts = np.bincount(numbers - (least := numbers.min()))
+        self._sizes[least : least + len(counts)] += counts
+        if not self._metrics:
+            return
+        columns = {str(i): values.dictionary_encode() for i, values in enumerate(rows.dimensions)}
+        for alias, types in self._types.items():
+            columns[alias] = rows.values[alias]
+            types.add(columns[alias].type)
+        table = pa.table({SLICE: numbers.astype(np.int32), **columns})
+        if (numbers[1:] >= numbers[:-1]).all():
+            self._spill.add(table)
+            return
+        if self._unsorted and self._unsorted[0].schema != table.schema:
+            self._sort()
+        self._unsorted.append(table)
+        if sum(map(len, self._unsorted)) >= _SORTED_ROWS:
+            self._sort()
+
+    def lots(self) -> Iterator[slice]:
+        """Yield the positions of buckets that can be finished together."""
+        self._sort()
+        slices, before = self._slices, np.concatenate([[0], self._sizes.cumsum()])
+        first, stop = (before[slices.edges.searchsorted(e)] for e in (slices.starts, slices.ends))
+        return lots(stop - first, _ROWS_AT_ONCE)
+
+    def finished(self, totals: pa.Table, lot: Slices) -> pa.Table:
+        """Add the metrics' values to what `by_bucket` gave for one of `lots`."""
+        if not self._metrics:
+            return totals
+        # Files may hold one column as integers and as text.
+        kinds = {a: pa.string() if len(t) > 1 else next(iter(t)) for a, t in self._types.items()}
+        schema = pa.schema({"tg_bucket": pa.int64(), "tg_series": pa.int32(), **kinds})
+        series = pc.unique(totals[frames.DIMENSIONS]).sort()
+        batches = self._batches(lot, series, schema)
+        inputs = ", ".join(f"{value} AS {name}" for value, name in self._measures.inputs.items())
+        sql = (
+            f"SELECT {', '.join(self._measures.aggregates)} "
+            f"FROM (SELECT tg_bucket, tg_series, {inputs} FROM {engine.RELATION}) "
+            "GROUP BY tg_bucket, tg_series ORDER BY tg_bucket, tg_series"
+        )
+        try:
+            with engine.connect() as connection:
+                rows = pa.RecordBatchReader.from_batches(schema, batches)
+                found = connection.register(engine.RELATION, rows).sql(sql).to_arrow_table()
+        except duckdb.Error as error:
+            raise SourceError(
+                f"Could not aggregate the files: {engine.first_line(error)}"
+            ) from None
+        for metric, values in zip(self._metrics, found.columns, strict=True):
+            totals = totals.append_column(finished_column(metric), values.cast(pa.float64()))
+        return totals
+
+    def close(self) -> None:
+        self._spill.close()
+
+    def _sort(self) -> None:
+        if self._unsorted:
+            table, self._unsorted = pa.concat_tables(self._unsorted).combine_chunks(), []
+            order = pc.sort_indices(table[SLICE])
+            for first in range(0, len(table), _TABLE_ROWS):
+                self._spill.add(table.take(order[first : first + _TABLE_ROWS]))
+
+    def _batches(
+        self, lot: Slices, series: pa.Array, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        edges = self._slices.edges
+        first, stop = edges.searchsorted(lot.edges[[0, -1]]).tolist()
+        for table in self._spill.tables(first, stop - 1):
+            codes = self._codes(table.columns[1 : 1 + len(self._dimensions)], series, len(table))
+            values = table.select(schema.names[2:]).append_column("tg_series", codes)
+            for rows, buckets in lot.spread(edges[table[SLICE].to_numpy()], 10 * _TABLE_ROWS):
+                pairs = values.take(rows).append_column("tg_bucket", pa.array(buckets))
+                yield from pairs.select(schema.names).cast(schema).to_batches()
+
+    def _codes(self, dimensions: Sequence[pa.Array], series: pa.Array, length: int) -> pa.Array:
+        """Return the position of each row's dimension values among `series`."""
+        grouping = Grouping(dimensions, length)
+        keys = spelled(self._dimensions, grouping.keys, len(grouping.present))
+        codes = np.zeros(grouping.size, np.int32)
+        codes[grouping.present] = pc.index_in(keys, series).fill_null(0).to_numpy()
+        return pa.array(codes[grouping.of_row])

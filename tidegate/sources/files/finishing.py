@@ -1,0 +1,139 @@
+"""Merges the parts that feed some buckets, and accounts for the rows that they left out."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidegate import frames
+from tidegate.config.stream import StreamConfig
+from tidegate.errors import SourceError
+from tidegate.metrics.partials import Partials
+from tidegate.metrics.slices import SLICE, Slices
+from tidegate.objects import FileVersion
+from tidegate.rules.policy import Bucket
+from tidegate.sources.base import Result
+from tidegate.sources.files.aggregation import arrivals
+from tidegate.sources.files.aggregation.buckets import by_bucket
+from tidegate.sources.files.formats.pieces import Rejects
+from tidegate.sources.files.listing.file_index import NEVER, FileIndex
+from tidegate.sources.files.listing.finder import Finder
+from tidegate.sources.files.planning import FilePart
+from tidegate.sources.files.review import format_advice
+from tidegate.sources.files.scanning.provenance import InputFile
+from tidegate.sources.parts import Request, Tables
+
+
+class Finisher:
+    def __init__(self, request: Request, buckets: Sequence[Bucket], finder: Finder) -> None:
+        self._request, self._buckets, self._finder = request, buckets, finder
+        self._stream, self._slices = finder.stream, Slices(buckets)
+
+    def result(self, parts: Sequence[FilePart], tables: Tables, index: FileIndex) -> Result:
+        lo, hi = self._buckets[0].snap, self._buckets[-1].snap
+        parts = [p for p in parts if not p.whole or (p.whole[0] <= hi and p.whole[1] >= lo)]
+        parts.sort(key=lambda part: part.order)
+        inputs = _by_file(each for part in parts for each in part.inputs)
+        own = [each for each in inputs if self._is_judged(each)]
+        _judge(self._stream, own)
+        result = self._merged(parts, tables)
+        learn(
+            self._stream,
+            index,
+            [e if self._is_judged(e) else replace(e, neighbour=True) for e in inputs],
+        )
+        reaches = [(each.file, self._finder.reach(each.file)) for each in inputs]
+        versions = index.digests(reaches, self._buckets, self._request.now)
+
+        # A file's rejects go with the first of the request's buckets that it feeds.
+        rejects, before = Rejects(), int(self._request.slices.snaps.searchsorted(lo))
+        opens = not before or any(part.whole and part.whole[0] == lo for part in parts)
+        fresh = [
+            e for e in own if opens or self._request.buckets[before - 1].end <= self._range(e)[0]
+        ]
+        for found in (*(each.rejects for each in fresh), *(each.strays for each in fresh)):
+            rejects.extend(found)
+        first = sorted(rejects.first, key=lambda reject: (reject.file, reject.line or 0))
+        return replace(result, rejected=rejects.count, rejects=first, versions=versions)
+
+    def _merged(self, parts: Sequence[FilePart], tables: Tables) -> Result:
+        stream, slices = self._stream, self._slices
+        if self._request.arrivals or any(part.whole for part in parts):
+            snaps = pa.array(slices.snaps)
+            found = tables(parts, *slices.snaps[[0, -1]].tolist())
+            some = [table.filter(pc.is_in(table[SLICE], snaps)) for table in found]
+            if self._request.arrivals:
+                return Result(arrivals.summed(some).rename_columns({SLICE: frames.SNAP}))
+            totals = pa.concat_tables(some) if some else None
+        else:
+            totals = by_bucket(stream, tables(parts, *slices.edges[[0, -1]].tolist()), slices)
+        if totals is None:
+            return Result(frames.empty(stream.metrics))
+        partials = Partials(stream.parsed_metrics, stream.max_series)
+        frame = partials.frame(totals, np.asarray(totals[SLICE]))
+        rows = frames.sums_by_snap(totals[SLICE], frame[frames.ROWS].to_numpy())
+        nonfinite = frames.sums_by_snap(totals[SLICE], partials.nonfinite(totals))
+        return Result(frame, rows, nonfinite=nonfinite)
+
+    def _range(self, each: InputFile) -> tuple[int, int]:
+        """Return the time whose buckets answer for a file's rejects."""
+        period = each.file.period
+        if period is None or not self._finder.skips:
+            return -NEVER, NEVER
+        if each.neighbour:
+            return min(period.before, each.extent.first), max(period.after, each.extent.last + 1)
+        return period.start, period.end if self._stream.timestamp else period.start + 1
+
+    def _is_judged(self, each: InputFile) -> bool:
+        start, end = self._range(each)
+        return start < self._buckets[-1].end and end > self._buckets[0].start
+
+
+def learn(stream: StreamConfig, index: FileIndex, inputs: Iterable[InputFile]) -> None:
+    """Remember files' extents, but not where that could keep faults from ever being reported."""
+    if stream.timestamp or stream.arrival_column:
+        index.learn(
+            (each.file, each.extent)
+            for each in inputs
+            if each.whole
+            and not (each.flawed and (each.neighbour or each.extent.first > each.extent.last))
+        )
+
+
+def _by_file(inputs: Iterable[InputFile]) -> list[InputFile]:
+    """Join what several parts found in one file."""
+    files: dict[FileVersion, InputFile] = {}
+    for each in inputs:
+        if (other := files.setdefault(each.file.entry, each)) is not each:
+            files[each.file.entry] = joined = replace(
+                each,
+                neighbour=other.neighbour and each.neighbour,
+                extent=other.extent.joined(each.extent),
+                rows=other.rows + each.rows,
+                rejects=Rejects(),
+                strays=Rejects(),
+                whole=other.whole and each.whole,
+                flawed=other.flawed or each.flawed,
+            )
+            for one in (other, each):
+                joined.rejects.extend(one.rejects)
+                joined.strays.extend(one.strays)
+    return list(files.values())
+
+
+def _judge(stream: StreamConfig, inputs: Sequence[InputFile]) -> None:
+    rejected, most = sum(each.rejects.count for each in inputs), stream.max_rejected
+    rows = sum(each.rows if each.neighbour else each.listed_rows or each.rows for each in inputs)
+    if rejected and rejected / rows > most:
+        examples = (reject for each in inputs for reject in each.rejects.first)
+        first = min(examples, key=lambda reject: (reject.file, reject.line or 0))
+        place = f"{first.file}, line {first.line}" if first.line else first.file
+        # A few odd rows, such as a line of totals, say nothing against the format.
+        advice = format_advice(stream, first.reason) if 2 * rejected >= rows else ""
+        raise SourceError(
+            f"{rejected:,} of {rows:,} rows cannot be read, and max_rejected is {most:g}. "
+            f"The first is in {place}: {first.reason}."
+            f"{advice or ' Mend the rows, or raise max_rejected.'}"
+        )

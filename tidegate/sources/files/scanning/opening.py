@@ -1,0 +1,181 @@
+"""Turns a scan's files into pieces, in order, while threads fetch and decode the next ones."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from tidegate import objects
+from tidegate.metrics.slices import NOWHERE, Slices, lots
+from tidegate.objects import Changed
+from tidegate.sources.files.formats import ranged
+from tidegate.sources.files.formats.decoder import Decoder, with_partitions
+from tidegate.sources.files.formats.download import Downloader
+from tidegate.sources.files.formats.pieces import TYPED, Piece
+from tidegate.sources.files.formats.tables import column_at
+from tidegate.sources.files.formats.unpack import Opened
+from tidegate.sources.files.listing.pattern import File
+from tidegate.sources.files.scanning import sharing
+from tidegate.sources.files.scanning.projection import Projection
+from tidegate.sources.files.scanning.provenance import InputFile
+from tidegate.sources.files.scanning.surveys import Survey, Surveys
+
+THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
+
+_RUN_BYTES = 16 * 2**20
+"""Row groups are fetched and decoded in runs of about this size in memory."""
+_HUGE_BYTES = 128 * 2**20
+"""A larger row group is decoded a piece at a time."""
+_CHEAP_BYTES = 2**20
+"""From an object store, this much is fetched sooner than a second request is answered."""
+
+Run = tuple[InputFile, Callable[[], Iterable[Piece]]]
+"""A file, and what gives the next of its pieces. A file may have several."""
+T = TypeVar("T")
+
+
+class Opener:
+    """Opens one stream's files."""
+
+    def __init__(self, projection: Projection) -> None:
+        self._projection, self._wanted = projection, list(projection.settings)
+        self._decoder = Decoder(projection.stream, self._wanted, projection.only_numbers)
+        self.surveys, self.downloader = Surveys(projection), Downloader()
+
+    def footers(self, files: Sequence[File]) -> Generator[ranged.Footer | None, None, None]:
+        if len(files) < 2 or not objects.is_remote(files[0].location):
+            yield from map(self.surveys.footer, files)
+            return
+        with ThreadPoolExecutor(objects.PARALLEL_REQUESTS) as pool:
+            asked = (pool.submit(self.surveys.footer, file) for file in files)
+            yield from (each.result() for each in _ahead(asked, 2 * objects.PARALLEL_REQUESTS))
+
+    def runs(
+        self, inputs: Sequence[InputFile], slices: Slices | None
+    ) -> Generator[Run, None, None]:
+        """Yield the pieces that may matter to the slices, Parquet's first.
+
+        With no slices it is sampling: nothing is left out, and nothing is fetched ahead.
+        """
+        parquet = [each for each in inputs if self.surveys.is_parquet(each.file)]
+        others = [each for each in inputs if not self.surveys.is_parquet(each.file)]
+        if parquet:
+            remote = objects.is_remote(parquet[0].file.location)
+            threads = objects.PARALLEL_REQUESTS if remote else THREADS
+            with ExitStack() as stack:
+                pool = ThreadPoolExecutor(threads, "tidegate-parquet")
+                stack.callback(pool.shutdown, cancel_futures=True)
+                footers = stack.enter_context(closing(self.footers([p.file for p in parquet])))
+                runs = self._ranged(zip(parquet, footers, strict=True), slices, pool, others)
+                yield from _ahead(runs, threads + 1 if slices else 0)
+        yield from self._whole(others, sampling=slices is None)
+
+    def _ranged(
+        self,
+        files: Iterable[tuple[InputFile, ranged.Footer | None]],
+        slices: Slices | None,
+        pool: ThreadPoolExecutor,
+        others: list[InputFile],
+    ) -> Iterator[Run]:
+        """Add to `others` the files that have no footer to go by."""
+        shared = sharing.current.get()
+        for each, footer in files:
+            if footer is None or (survey := self.surveys.of(footer)) is None:
+                if each.groups is not None:
+                    raise Changed(f"{each.file.location} changed while it was read")
+                others.append(each)
+                continue
+            layout = survey.layout
+            each.extent, each.listed_rows = survey.extent, footer.metadata.num_rows
+            no_rows = [with_partitions(layout.no_rows, layout.missing, each.file.location)]
+            yield each, no_rows.copy
+            if slices:
+                groups = survey.needed(each.file, slices) if each.groups is None else each.groups
+                sizes = np.array([1 + survey.groups[n].decoded for n in groups], np.int64)
+                runs = [groups[lot] for lot in lots(sizes, _RUN_BYTES)]
+            else:
+                # The types of a plain file say all that its values could, except to `where`.
+                telling = not survey.plain or self._projection.stream.where
+                runs = [[n] for n in range(len(survey.groups)) if telling]
+            for run in runs:
+                huge = survey.groups[run[0]].decoded > _HUGE_BYTES
+                fetch = None if huge else shared.fetch if shared else ranged.fetch
+                pieces = self._row_groups(footer, survey, run, slices, fetch)
+                if slices and not huge and not footer.contents:
+                    decoded: Future[list[Piece]] = pool.submit(list, pieces)
+                    yield each, decoded.result
+                else:
+                    yield each, pieces.__iter__
+
+    def _row_groups(
+        self,
+        footer: ranged.Footer,
+        survey: Survey,
+        run: Sequence[int],
+        slices: Slices | None,
+        fetch: ranged.Fetch | None,
+    ) -> Iterator[Piece]:
+        layout, location = survey.layout, footer.entry.location
+        timestamp = self._projection.lone_timestamp
+        seconds = {
+            n: extent.first
+            for n in run
+            if timestamp and slices and (extent := survey.groups[n].extent)
+            if slices.holding(extent.first, extent.last) not in (None, NOWHERE)
+        }
+        fetched = None
+        if fetch:
+            cheap = _CHEAP_BYTES if objects.is_remote(location) and len(run) > 1 else 0
+            ranges = [
+                (start, stop)
+                for n in ([] if footer.contents else run)
+                for name, leaves in layout.leaves.items()
+                for start, stop in (footer.range(n, leaf) for leaf in leaves)
+                if name != timestamp or n not in seconds or stop - start < cheap
+            ]
+            fetched = fetch(footer.entry, sorted(set(ranges)))
+        for n in run:
+            names = [name for name in layout.paths if name != timestamp or n not in seconds]
+            columns = list({layout.dotted[name]: None for name in names})
+            coded = [layout.dotted[name] for name in layout.coded]
+            row = survey.groups[n].first_row + 1
+            for batch in ranged.batches(footer, n, columns, coded, fetched):
+                values = {k: column_at(batch, layout.paths[k], k in layout.coded) for k in names}
+                lines, row = np.arange(row, row + len(batch)), row + len(batch)
+                piece = Piece(values, lines, layout.no_rows.names, TYPED, second=seconds.get(n))
+                yield with_partitions(piece, layout.missing, location)
+
+    def _whole(self, inputs: Sequence[InputFile], sampling: bool) -> Iterator[Run]:
+        entries = [each.file.entry for each in inputs]
+        shared = None if sampling else sharing.current.get()
+        parsed = shared.parsed(entries, self._wanted, self.downloader) if shared else {}
+        unread = [entry for entry in entries if entry not in parsed]
+        with closing(self.downloader.paths(unread, sampling)) as paths:
+            for each in inputs:
+                if found := parsed.get(each.file.entry):
+                    each.file = each.file._replace(entry=found.entry)
+                    yield each, found.replay(self._wanted).__iter__
+                else:
+                    with closing(self._decoded(each, next(paths))) as pieces:
+                        yield each, pieces.__iter__
+
+    def _decoded(self, each: InputFile, path: Path) -> Generator[Piece, None, None]:
+        with Opened(path, each.file.location) as opened:
+            if not objects.is_remote(opened.location):
+                each.file = each.file._replace(entry=opened.entry)
+            yield from self._decoder.pieces(opened)
+
+
+def _ahead(items: Iterator[T], count: int) -> Iterator[T]:
+    """Yield items, having drawn so many more."""
+    drawn = deque(islice(items, count))
+    for item in items:
+        drawn.append(item)
+        yield drawn.popleft()
+    yield from drawn
