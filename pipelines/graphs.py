@@ -9,7 +9,6 @@ from apache_beam.transforms.periodicsequence import PeriodicSequence
 
 from tidegate.clock import Clock
 from tidegate.config.site import Site
-from tidegate.pipelines.events import add_event_stream
 from tidegate.rules.branches import branch_of, label
 from tidegate.rules.durations import DAY
 from tidegate.rules.policy import Policy
@@ -34,11 +33,11 @@ _CHORE_SECONDS = 30
 
 
 def backfill(
-    pipeline: beam.Pipeline, site: Site, clock: Clock, jobs: Sequence[Job], *, follow_up: bool
+    pipeline: beam.Pipeline, site: Site, clock: Clock, jobs: Sequence[Job], *, remote: bool
 ) -> None:
     """jobs → EnumerateChunks → ReadChunk, or ReadPart and GatherChunk → EnforceOrder → Publish.
 
-    A launcher that stays until the end follows up by itself, and passes `follow_up=False`.
+    A `remote` job has workers to share its parts, and no launcher that stays to follow up.
     """
     routes: dict[str, tuple[Any, list[Job]]] = {
         "ReadHistory": (ReadChunks, [j for j in jobs if not j.in_parts and not j.parallel]),
@@ -48,10 +47,14 @@ def backfill(
         ),
         "ReadHistory in parts": (ReadParts, [j for j in jobs if j.in_parts]),
     }
-    read = [pipeline | name >> by(site, jobs, some) for name, (by, some) in routes.items() if some]
+    read = [
+        pipeline | name >> by(site, jobs, some, remote)
+        for name, (by, some) in routes.items()
+        if some
+    ]
     readings = read | "Join routes" >> beam.Flatten() if read[1:] else read[0]
     ended = _ordered(readings, site, clock) | "Publish" >> beam.ParDo(PublishHistoryFn(site, jobs))
-    if follow_up:
+    if remote:
         ended | "FollowUp" >> FollowUp(site, clock, rechecks=False, streaming=False)
 
 
@@ -61,17 +64,17 @@ def tick(
     clock: Clock,
     records: Iterable[StreamRecord],
     *,
-    follow_up: bool,
+    remote: bool,
 ) -> None:
     """One bounded pass of PollOnce → the policy's windows → EnforceOrder → Publish.
 
-    With `follow_up`, the job also does what a launcher that stayed would: it reads on where a
-    stream is more than one poll behind, and then follows up on every stream.
+    A `remote` job shares out its parts, and does what a launcher that stayed would: it reads on
+    where a stream is more than one poll behind, and then follows up on every stream.
     """
     records, published = list(records), []
     if records:
-        published.append(settle(*poll_once(pipeline, site, clock, records), site, clock))
-    if follow_up:
+        published.append(settle(*poll_once(pipeline, site, clock, records, remote), site, clock))
+    if remote:
         stream_ids = [record.id for record in records]
         every = beam.Create(stream_ids, reshuffle=False).with_output_types(int)
         (
@@ -96,6 +99,9 @@ def streaming(
 
     Each Pub/Sub stream has steps of its own. `job` is the key of the job's record in the store.
     """
+    # Here, since a local run should not wait for Google's client.
+    from tidegate.pipelines.events import add_event_stream
+
     records = list(records)
     branches = branches_of(records)
     readings, reports = {}, {}

@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
+from apache_beam.transforms import userstate
+from cachetools import cached
 
 from tidegate.errors import ConfigError, StoreError, TidegateError, describe, suggest
 from tidegate.pipelines.failures import cause_in
@@ -16,6 +19,23 @@ _building = threading.Lock()
 # The runner's state is in this process already. Its cache weighs each value by walking every loaded
 # module, which takes a quarter of a tick of many streams, and no option turns it off.
 worker_handlers.STATE_CACHE_SIZE_MB = 0
+
+
+class _Options(PipelineOptions):
+    """Beam asks for a view at every check of a type hint, and builds a parser for each."""
+
+    def view_as(self, cls: type) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        return views.get(cls) or views.setdefault(cls, super().view_as(cls))
+
+
+def inspect_dofns_once() -> None:
+    """Have Beam look at each class of DoFn once, and not a dozen times for each step.
+
+    A user's own DoFns might differ by instance, so this is for a process that runs no others.
+    """
+    if not hasattr(find := userstate.get_dofn_specs, "cache"):
+        userstate.get_dofn_specs = cached({}, key=type)(find)
 
 
 def check_options(beam_args: Sequence[str]) -> None:
@@ -52,7 +72,7 @@ def run(build: Callable[[beam.Pipeline], None], beam_args: Sequence[str] = ()) -
     `DirectRunner` would first try to download Prism, and then fall back to this runner.
     """
     with _building:
-        pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(list(beam_args)))
+        pipeline = beam.Pipeline(FnApiRunner(), _Options(list(beam_args)))
         build(pipeline)
     try:
         result = pipeline.run()

@@ -15,6 +15,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,11 @@ _ABSOLUTE_NOISE = 1e-12
 
 
 def schema(metrics: Iterable[str]) -> pa.Schema:
+    return _schema(tuple(metrics))
+
+
+@lru_cache(maxsize=1024)
+def _schema(metrics: tuple[str, ...]) -> pa.Schema:
     keys = [(SNAP, pa.int64()), (DIMENSIONS, pa.string()), (ROWS, pa.int64())]
     return pa.schema([*keys, *((metric, pa.float64()) for metric in metrics)])
 
@@ -89,6 +95,8 @@ def concat(frames: Sequence[pa.Table]) -> pa.Table:
 def with_metrics(frame: pa.Table, names: Sequence[str]) -> pa.Table:
     """Return the frame with exactly these metrics, in this order."""
     have = metric_names(frame)
+    if frame.schema == schema(names):
+        return frame
     columns = [frame[n] if n in have else np.full(len(frame), np.nan) for n in names]
     return pa.table([*frame.columns[:3], *columns], schema=schema(names))
 
@@ -101,7 +109,8 @@ def measured(frame: pa.Table, metric: str) -> NDArray[np.bool_]:
 
 
 def ordered(frame: pa.Table) -> pa.Table:
-    return frame.sort_by(_KEY)
+    snaps = frame[SNAP].to_numpy()
+    return frame if (snaps[1:] > snaps[:-1]).all() else frame.sort_by(_KEY)
 
 
 def between(frame: pa.Table, lo: int, hi: int) -> pa.Table:

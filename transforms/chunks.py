@@ -132,16 +132,24 @@ def enumerated(pipeline: beam.Pipeline, site: Site, jobs: Sequence[Job]) -> beam
     )
 
 
+def spread(elements: beam.PCollection, what: str, workers: bool) -> beam.PCollection:
+    """Share elements out, if there are `workers` to share them.
+
+    Flink would keep all that one element gives, its splits too, on one worker.
+    """
+    return elements | f"Spread {what}" >> beam.Reshuffle() if workers else elements
+
+
 class ReadChunks(beam.PTransform):
     """Queries the chunks of some of the claimed jobs, and yields a `Reading` for each."""
 
-    def __init__(self, site: Site, claimed: Sequence[Job], jobs: Sequence[Job]) -> None:
+    def __init__(
+        self, site: Site, claimed: Sequence[Job], jobs: Sequence[Job], workers: bool
+    ) -> None:
         super().__init__()
-        self._site, self._claimed, self._jobs = site, claimed, jobs
+        self._site, self._claimed, self._jobs, self._workers = site, claimed, jobs, workers
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
         chunks = enumerated(pipeline, self._site, self._jobs)
-        if all(job.parallel for job in self._jobs):
-            # Flink keeps all the splits of one element on one worker.
-            chunks |= "Spread" >> beam.Reshuffle()
+        chunks = spread(chunks, "chunks", self._workers and all(job.parallel for job in self._jobs))
         return chunks | "ReadChunk" >> beam.ParDo(ReadChunkFn(self._site, self._claimed))

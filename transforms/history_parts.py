@@ -1,14 +1,12 @@
 """History of a source in parts. Beam carries only their names: what is read is in the store."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
 
-from tidegate.config.site import Site
 from tidegate.rules.readings import Reading
-from tidegate.steps.history import Job
 from tidegate.steps.history_parts import PartWorker
-from tidegate.transforms.chunks import Chunk, JobFn, enumerated, reading_of
+from tidegate.transforms.chunks import Chunk, JobFn, ReadChunks, enumerated, reading_of, spread
 
 Named = tuple[int, str]
 """A stream's id, and the name of one of its job's parts."""
@@ -55,22 +53,17 @@ class GatherChunkFn(_PartsFn):
         yield reading_of(job, position, self._work(lambda: self._worker.gather(job, position)))
 
 
-class ReadParts(beam.PTransform):
+class ReadParts(ReadChunks):
     """Reads the parts of some of the claimed jobs, and yields a `Reading` for each chunk."""
 
-    def __init__(self, site: Site, claimed: Sequence[Job], jobs: Sequence[Job]) -> None:
-        super().__init__()
-        self._site, self._claimed, self._jobs = site, claimed, jobs
-
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        given = self._site, self._claimed
-        return (
-            enumerated(pipeline, self._site, self._jobs)
-            | "ListParts" >> beam.ParDo(ListPartsFn(*given))
-            | "Spread parts" >> beam.Reshuffle()
+        given, chunks = (self._site, self._claimed), enumerated(pipeline, self._site, self._jobs)
+        parts = chunks | "ListParts" >> beam.ParDo(ListPartsFn(*given))
+        reviewed = (
+            spread(parts, "parts", self._workers)
             | "ReadPart" >> beam.ParDo(ReadPartFn(*given))
             | "Wait for all parts" >> beam.GroupByKey()
             | "ReviewParts" >> beam.ParDo(ReviewPartsFn(*given))
-            | "Spread chunks" >> beam.Reshuffle()
-            | "GatherChunk" >> beam.ParDo(GatherChunkFn(*given))
         )
+        gather = beam.ParDo(GatherChunkFn(*given))
+        return spread(reviewed, "chunks", self._workers) | "GatherChunk" >> gather

@@ -1,7 +1,7 @@
 """The steps after ordering: publish what was released, and record what was refused."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,11 @@ from tidegate.steps.history import Job
 from tidegate.steps.sourcing import Sources
 from tidegate.store import Store, notices, publishing
 from tidegate.store.notices import Notice
+from tidegate.store.publishing import Published
 from tidegate.store.retries import with_store
 from tidegate.transforms import counters
+
+_STREAMS_AT_ONCE = 50
 
 
 class PublishHistoryFn(beam.DoFn):
@@ -38,7 +41,7 @@ class PublishHistoryFn(beam.DoFn):
 
 
 class PublishLiveFn(beam.DoFn):
-    """Publishes a bundle's released buckets, in one transaction per stream, and yields its id."""
+    """Publishes a bundle's released buckets, and yields their streams' ids."""
 
     def __init__(self, site: Site, clock: Clock) -> None:
         super().__init__()
@@ -55,13 +58,22 @@ class PublishLiveFn(beam.DoFn):
         if not self._until:
             return
         with admission.turn(urgent=True):
-            for stream_id, until in self._until.items():
-                with_store(self._site, partial(self._publish, stream_id, until))
+            ends = list(self._until.items())
+            for i in range(0, len(ends), _STREAMS_AT_ONCE):
+                for each in with_store(
+                    self._site, partial(self._publish, ends[i : i + _STREAMS_AT_ONCE])
+                ):
+                    _count(each)
         yield from map(beam.window.GlobalWindows.windowed_value_at_end_of_window, self._until)
 
-    def _publish(self, stream_id: int, until: int, store: Store) -> None:
-        with suppress(Fenced):
-            _count(publishing.publish(store, stream_id, Lane.LIVE, until, self._clock.now()))
+    def _publish(self, ends: Sequence[tuple[int, int]], store: Store) -> list[Published]:
+        published, now = [], self._clock.now()
+        # On SQLite a commit is the cost. Elsewhere, one stream's lock must not hold up the others.
+        with store.write() if store.is_sqlite else nullcontext():
+            for stream_id, until in ends:
+                with suppress(Fenced):
+                    published.append(publishing.publish(store, stream_id, Lane.LIVE, until, now))
+        return published
 
 
 class CatchUpFn(beam.DoFn):
@@ -111,6 +123,6 @@ class RecordRefusalFn(beam.DoFn):
             with_store(self._site, lambda s: notices.record(s, int(reading.stream), [notice]))
 
 
-def _count(published: publishing.Published) -> None:
+def _count(published: Published) -> None:
     counters.buckets_collected.inc(published.collected)
     counters.buckets_given_up.inc(published.gaps)

@@ -19,7 +19,7 @@ from tidegate.rules.branches import SHARDS, branch_of
 from tidegate.rules.gathering import PartRef
 from tidegate.rules.policy import Policy
 from tidegate.rules.readings import Reading
-from tidegate.sources import files_key, sharing_files
+from tidegate.sources import files_key, may_have_parts, sharing_files
 from tidegate.steps import live, live_parts
 from tidegate.steps.live import Poll
 from tidegate.steps.shards import AT_ONCE
@@ -27,6 +27,7 @@ from tidegate.steps.sourcing import Sources
 from tidegate.store import Store, StreamRecord, streams
 from tidegate.store.retries import with_store
 from tidegate.transforms import offers
+from tidegate.transforms.chunks import spread
 from tidegate.transforms.poll import PARTS
 
 
@@ -36,6 +37,7 @@ class Group(NamedTuple):
     stream_ids: list[int]
     local: bool
     """Whether the files are on the worker's disk."""
+    spread: bool
 
 
 def groups_of(records: Sequence[StreamRecord]) -> list[Group]:
@@ -43,9 +45,8 @@ def groups_of(records: Sequence[StreamRecord]) -> list[Group]:
     for record in records:
         path = record.config.path
         key = files_key(record.config) if path else record.id
-        groups.setdefault(key, Group([], bool(path and not is_url(path)))).stream_ids.append(
-            record.id
-        )
+        new = Group([], bool(path and not is_url(path)), may_have_parts(record.config))
+        groups.setdefault(key, new).stream_ids.append(record.id)
     return list(groups.values())
 
 
@@ -85,12 +86,11 @@ class PollOnceFn(beam.DoFn):
         running: set[Future[list[Poll]]] = set()
         with ThreadPoolExecutor(AT_ONCE, "tidegate-poll") as pool:
             for n in takewhile(tracker.try_claim, count(tracker.current_restriction().start)):
-                stream_ids, local = groups[n]
-                if local:
+                if (group := groups[n]).local:
                     # It waits for nothing, and threads would only compete for the interpreter.
-                    yield from self._offer(self._poll(stream_ids))
+                    yield from self._offer(self._poll(group))
                     continue
-                running.add(pool.submit(self._poll, stream_ids))
+                running.add(pool.submit(self._poll, group))
                 if len(running) == AT_ONCE:
                     running.remove(finished := next(as_completed(running)))
                     yield from self._offer(finished.result())
@@ -100,9 +100,11 @@ class PollOnceFn(beam.DoFn):
     def teardown(self) -> None:
         self._sources.close()
 
-    def _poll(self, stream_ids: Sequence[int]) -> list[Poll]:
+    def _poll(self, group: Group) -> list[Poll]:
+        stream_ids, _, spread = group
+
         def poll(stream_id: int, store: Store) -> Poll | None:
-            return live.poll(self._sources, store, stream_id, self._clock.now(), spread=True)
+            return live.poll(self._sources, store, stream_id, self._clock.now(), spread=spread)
 
         def configs(store: Store) -> list[StreamConfig]:
             records = [streams.get(store, stream_id) for stream_id in stream_ids]
@@ -139,7 +141,11 @@ class ReadPartsFn(beam.DoFn):
 
 
 def poll_once(
-    pipeline: beam.Pipeline, site: Site, clock: Clock, records: Sequence[StreamRecord]
+    pipeline: beam.Pipeline,
+    site: Site,
+    clock: Clock,
+    records: Sequence[StreamRecord],
+    workers: bool,
 ) -> tuple[dict[Policy, beam.PCollection], dict[Policy, beam.PCollection]]:
     """Poll these streams once. Return by branch what `poll_for_ever` does: readings, and reports.
 
@@ -153,13 +159,10 @@ def poll_once(
     polled[None].element_type, polled[PARTS].element_type = Reading, list[PartRef]
     branches = {record.id: branch_of(record.config.policy) for record in records}
     readings = _by_branch(polled[None], "Readings", branches)
-    if not (branches := {r.id: branches[r.id] for r in records if r.config.path}):
+    if not (branches := {r.id: branches[r.id] for r in records if may_have_parts(r.config)}):
         return readings, {}
-    reports = (
-        polled[PARTS]
-        | "Spread parts" >> beam.Reshuffle()
-        | "ReadPart" >> beam.ParDo(ReadPartsFn(site, branches))
-    )
+    reader = beam.ParDo(ReadPartsFn(site, branches))
+    reports = spread(polled[PARTS], "parts", workers) | "ReadPart" >> reader
     return readings, _by_branch(reports, "Reports", branches)
 
 

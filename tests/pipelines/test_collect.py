@@ -186,7 +186,7 @@ def test_a_sink_that_was_down_is_tried_again_with_nothing_new_to_publish(project
             return do_chores(project, [branch], AT_ONE)
         site, clock = Project(project.config).site, Project(project.config, AT_ONE).clock
         records = [Project(project.config).record("s")]
-        return local.run(lambda p: graphs.tick(p, site, clock, records, follow_up=True))
+        return local.run(lambda p: graphs.tick(p, site, clock, records, remote=True))
 
     with serving(prometheus) as url:
         project.write("rows.csv", "ts", "2024-03-01T00:10:00Z")

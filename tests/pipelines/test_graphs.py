@@ -39,8 +39,8 @@ class Graph:
         records = [registry.sync(store, s, "file", clock.now()) for s in config.streams.values()]
         jobs = [Job(r.id, r.name, Lease("job", "token", 60), (), clock.now()) for r in records]
         build = {
-            "backfill": lambda p, site: graphs.backfill(p, site, clock, jobs, follow_up=True),
-            "once": lambda p, site: graphs.tick(p, site, clock, records, follow_up=True),
+            "backfill": lambda p, site: graphs.backfill(p, site, clock, jobs, remote=True),
+            "once": lambda p, site: graphs.tick(p, site, clock, records, remote=True),
             "streaming": lambda p, site: graphs.streaming(p, site, clock, records),
         }[kind]
         streaming = kind == "streaming"

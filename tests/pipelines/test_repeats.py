@@ -62,12 +62,12 @@ def backfill(pipeline, folder, records):
     project, (record,) = Project(folder.config, CREATED), records
     job = start_job(project, record.id, jobs.claim(project.store(), record.id, 1))
     assert len(job.chunks) == POSITIONS
-    graphs.backfill(pipeline, project.site, project.clock, [job], follow_up=True)
+    graphs.backfill(pipeline, project.site, project.clock, [job], remote=True)
 
 
 def tick(pipeline, folder, records):
     project = Project(folder.config, LATER)
-    graphs.tick(pipeline, project.site, project.clock, records, follow_up=True)
+    graphs.tick(pipeline, project.site, project.clock, records, remote=True)
 
 
 GRAPHS = {

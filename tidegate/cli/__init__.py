@@ -12,6 +12,7 @@ import typer
 
 from tidegate.cli import console, late, logs, manage, read, run
 from tidegate.cli.options import with_shared_options
+from tidegate.client import startup
 from tidegate.errors import ConfigError, TidegateError, describe
 
 app = typer.Typer(
@@ -72,6 +73,7 @@ def main() -> NoReturn:
         # A terminal keeps its own encoding. A file or a pipe gets one that can hold any value.
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    startup.owns_process = True
     status = run_command()
     gc.freeze()
     sys.exit(status)

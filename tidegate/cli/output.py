@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 from zoneinfo import ZoneInfo
@@ -23,6 +23,7 @@ Row = Mapping[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _LARGEST_EXACT = 2**53
+_TABLE_ROWS = 50_000
 
 
 class Format(StrEnum):
@@ -72,7 +73,7 @@ class Listing:
                 writer.writerow(columns)
                 writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
             else:
-                _write_table(columns, list(rows), file, zone)
+                _write_table(columns, iter(rows), file, zone)
 
 
 @contextmanager
@@ -158,7 +159,15 @@ def _csv_cell(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list | bool) else value
 
 
-def _write_table(columns: Sequence[str], rows: list[Row], file: TextIO, zone: str) -> None:
+def _write_table(columns: Sequence[str], rows: Iterator[Row], file: TextIO, zone: str) -> None:
+    """A long listing comes in pages, each with its own heading, so that it is never all held."""
+    _write_page(columns, list(islice(rows, _TABLE_ROWS)), file, zone)
+    while page := list(islice(rows, _TABLE_ROWS)):
+        file.write("\n")
+        _write_page(columns, page, file, zone)
+
+
+def _write_page(columns: Sequence[str], rows: list[Row], file: TextIO, zone: str) -> None:
     """Align the columns that hold something. No line is wrapped or cut, so `grep` works."""
     from rich.cells import cell_len
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from tidegate.client import startup
 from tidegate.client.enrol import current, enrol, revive_unstarted
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
@@ -181,11 +182,12 @@ class Backfills:
         try:
             with leases.kept_alive(project.store(), lease):
                 if job := start_job(project, record.id, lease):
+                    startup.load_beam()
                     from tidegate.pipelines import graphs, local
 
                     site, clock = project.site, project.clock
                     build = partial(
-                        graphs.backfill, site=site, clock=clock, jobs=[job], follow_up=False
+                        graphs.backfill, site=site, clock=clock, jobs=[job], remote=False
                     )
                     self.outcome.count(local.run(build, self._beam_args))
         except Exception as failure:

@@ -70,7 +70,7 @@ def submit_history(
     stop: threading.Event,
 ) -> None:
     def build(pipeline: Any, site: Site) -> None:
-        graphs.backfill(pipeline, site, project.clock, ready, follow_up=True)
+        graphs.backfill(pipeline, site, project.clock, ready, remote=True)
 
     job_name = job_name or fresh_name("tidegate-backfill")
     names = [job.name for job in ready]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
-from tidegate.client import ticks
+from tidegate.client import startup, ticks
 from tidegate.client.backfills import report_job
 from tidegate.client.enrol import current, enrol
 from tidegate.client.outcome import Outcome
@@ -58,6 +58,7 @@ class Collector:
         if not self._enrol(outcome) and outcome.errors:
             return outcome
         # Loaded now, so that the first bucket does not wait for it.
+        startup.load_beam()
         import tidegate.pipelines.graphs  # noqa: F401
 
         threading.Thread(target=self._wake_on_stop, daemon=True).start()

@@ -112,7 +112,7 @@ def collect(
         return outcome
 
     def build(pipeline: Any, site: Site) -> None:
-        graphs.tick(pipeline, site, project.clock, records.values(), follow_up=True)
+        graphs.tick(pipeline, site, project.clock, records.values(), remote=True)
 
     job: Submission | StreamingLaunch
     try:

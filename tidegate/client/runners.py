@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from tidegate.client import startup
+
 _LOCAL = {"direct", "fnapi", "switchingdirect"}
 
 
@@ -21,8 +23,11 @@ def is_local(beam_args: Sequence[str]) -> bool:
     return runner is None or runner.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL
 
 
-def check_local_options(beam_args: Sequence[str]) -> None:
+def begin_local_run(beam_args: Sequence[str]) -> None:
+    """Refuse the options that a local run cannot take."""
+    startup.load_arrow()
     if beam_args:
+        startup.load_beam()
         from tidegate.pipelines.local import check_options
 
         check_options(beam_args)

@@ -9,7 +9,7 @@ from tidegate.client.backfills import Backfills, Progress
 from tidegate.client.enrol import requeue
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
-from tidegate.client.runners import check_local_options, is_local
+from tidegate.client.runners import begin_local_run, is_local
 from tidegate.errors import ConfigError
 from tidegate.steps.delivery.targets import check_sinks
 
@@ -29,7 +29,7 @@ def backfill(
         from tidegate.client import remote
 
         return remote.backfill(project, names, beam_args, watch=watch, stop=stop)
-    check_local_options(beam_args)
+    begin_local_run(beam_args)
     _warn_about_sinks(project)
     runner = Backfills(project, beam_args, progress, stop)
     if not watch:
@@ -54,7 +54,7 @@ def retry(
         remote.check(project, [name], beam_args)
         requeue(project, name, hard_reset=hard_reset)
         return remote.backfill(project, [name], beam_args, watch=False, stop=stop)
-    check_local_options(beam_args)
+    begin_local_run(beam_args)
     record = requeue(project, name, hard_reset=hard_reset)
     return Backfills(project, beam_args, progress, stop).finish({name: record})
 
@@ -71,7 +71,7 @@ def collect(
         from tidegate.client import remote
 
         return remote.collect(project, names, beam_args, once=once, stop=stop)
-    check_local_options(beam_args)
+    begin_local_run(beam_args)
     _warn_about_sinks(project)
     stop = stop or threading.Event()
     if once:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
+from tidegate.client import startup
 from tidegate.client.backfills import Backfills, report_job
 from tidegate.client.enrol import enrol
 from tidegate.client.outcome import Outcome
@@ -30,10 +31,11 @@ def tick(
     project: Project, records: Iterable[StreamRecord], beam_args: Sequence[str]
 ) -> dict[str, int]:
     """Poll these streams once, publish what is ready, and return the counters."""
+    startup.load_beam()
     from tidegate.pipelines import graphs, local
 
     site, clock = project.site, project.clock
-    build = partial(graphs.tick, site=site, clock=clock, records=records, follow_up=False)
+    build = partial(graphs.tick, site=site, clock=clock, records=records, remote=False)
     return local.run(build, beam_args)
 
 

@@ -20,19 +20,23 @@ class Grouping:
 
     def __init__(self, keys: Sequence[Key], length: int) -> None:
         coded = list(map(_Coded, keys))
-        self.of_row, self.size = np.zeros(length, np.int64), 1
+        self.of_row: Any = 0
+        self.size = 1
         self._steps: list[int | Integers] = []
         for key in coded:
             if self.size * key.width >= 2**62:
                 self._renumber()
-            if key.width > 1:
-                if self.size > 1:
-                    self.of_row *= key.width
+            if self.size == 1:
+                self.of_row = key.codes
+            elif key.width > 1:
+                kind: Any = np.int32 if self.size * key.width < 2**31 else np.int64
+                self.of_row = np.multiply(self.of_row, key.width, dtype=kind, casting="unsafe")
                 self.of_row += key.codes
             self.size *= key.width
             self._steps.append(key.width)
         if sparse := self.size > max(_DENSE, 4 * length):
             order = self._renumber().argsort()
+        self.of_row = np.zeros(length, int) if self.size == 1 else np.asarray(self.of_row, int)
         self.counts = np.bincount(self.of_row, minlength=self.size)
         self.present = order if sparse else np.flatnonzero(self.counts)
         """The numbers that have rows, in the order of the keys' codes."""
@@ -54,7 +58,7 @@ class Grouping:
     def _renumber(self) -> Integers:
         found = pa.array(self.of_row).dictionary_encode()
         distinct: Integers = found.dictionary.to_numpy()
-        self.of_row, self.size = found.indices.to_numpy().astype(np.int64), len(distinct)
+        self.of_row, self.size = found.indices.to_numpy(), len(distinct)
         self._steps.append(distinct)
         return distinct
 
@@ -70,7 +74,8 @@ class _Coded:
             self.width = int(key.max()) - self._least + 1
             self.codes = key - self._least
             return
-        key = key.dictionary_encode()
+        if not pa.types.is_dictionary(key.type):
+            key = key.dictionary_encode()
         if isinstance(key, pa.ChunkedArray):
             key = key.unify_dictionaries().combine_chunks()
         self._dictionary, codes = key.dictionary, key.indices
@@ -80,6 +85,7 @@ class _Coded:
     def values(self, codes: Integers) -> Any:
         if self._dictionary is None:
             return codes + self._least
-        null = codes == len(self._dictionary)
-        indices = pa.array(np.where(null, 0, codes).astype(np.int32), mask=null)
+        null = codes == len(self._dictionary) if self.width > len(self._dictionary) else None
+        valid = codes if null is None else np.where(null, 0, codes)
+        indices = pa.array(valid.astype(np.int32), mask=null)
         return pa.DictionaryArray.from_arrays(indices, self._dictionary, safe=False)

@@ -82,13 +82,16 @@ class Groups:
         return self.columns[_column(statistic, self.field)]
 
     def sum(self, values: Floats | Mask) -> Floats:
-        if values.dtype == bool and self.counts is not None and values.all() == values.any():
-            return self.counts.astype(np.float64) if values.any() else np.zeros(self.size)
+        if values.dtype == bool and self.counts is not None:
+            flagged = np.count_nonzero(values)
+            if flagged in (0, len(values)):
+                return self.counts.astype(np.float64) if flagged else np.zeros(self.size)
         return np.bincount(self.of_row, values, self.size).astype(np.float64)
 
     def decimal_sum(self, values: Floats) -> Floats:
         """Add amounts as whole numbers of their last decimal place, where that is known."""
-        digits = np.max(self.columns.get(_column(formulas.PLACES, self.field), 0), initial=0)
+        known = self.columns.get(_column(formulas.PLACES, self.field))
+        digits = 0 if known is None else known.max(initial=0)
         scale: float = 10.0 ** float(digits)
         if 0 < digits <= MOST_PLACES and np.abs(values).max() * scale < 2**50:
             return np.asarray(self.sum(np.rint(values * scale)) / scale, np.float64)

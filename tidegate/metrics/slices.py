@@ -5,8 +5,10 @@ column `slice` holds a slice's start, in epoch seconds.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from tidegate.rules.policy import Bucket
 from tidegate.values.arrays import Integers
@@ -21,13 +23,18 @@ _MICROS = 1_000_000
 class Slices:
     def __init__(self, buckets: Sequence[Bucket]) -> None:
         self.snaps, self.starts, self.ends = np.array(buckets, np.int64).reshape(-1, 3).T
-        self.edges = np.union1d(self.starts, self.ends)
+        self.edges = np.concatenate([self.starts[:1], self.ends])
         """Slice n is `[edges[n], edges[n + 1])`."""
+        if (self.starts != self.edges[:-1]).any():
+            self.edges = np.union1d(self.starts, self.ends)
+
+    @cached_property
+    def _numbers(self) -> Integers:
+        """The number of an instant's slice, by the count of edges that it has reached."""
         open_after = self.starts.searchsorted(self.edges, "right")
         open_after -= self.ends.searchsorted(self.edges, "right")
-        # By the count of edges that an instant has reached.
         numbers = np.where(open_after > 0, np.arange(len(self.edges)), NOWHERE)
-        self._numbers = np.concatenate([[NOWHERE], numbers]).astype(np.int64)
+        return np.concatenate([[NOWHERE], numbers]).astype(np.int64)
 
     def holding(self, first: int, last: int) -> int | None:
         """Return the number that the seconds from `first` to `last` share, if they do."""
@@ -54,7 +61,7 @@ class Slices:
         The pairs come in lots of whole buckets, each of about `most` pairs.
         """
         order = np.argsort(slices, kind="stable")
-        firsts, stops = (slices[order].searchsorted(ends) for ends in (self.starts, self.ends))
+        firsts, stops = (slices[order].searchsorted(at) for at in (self.starts, self.ends))
         sizes = stops - firsts
         for lot in lots(sizes, most):
             shifts = firsts[lot] - (sizes[lot].cumsum() - sizes[lot])
@@ -70,3 +77,9 @@ def lots(sizes: Integers, most: int) -> Iterator[slice]:
         if totals[stop] > totals[first]:
             yield slice(first, stop)
         first = stop
+
+
+def ends(totals: pa.Table) -> tuple[int, int]:
+    """Return the first and the last slice of some totals."""
+    starts = totals[SLICE].to_numpy()
+    return int(starts.min()), int(starts.max())

@@ -41,6 +41,10 @@ class Reading:
     overdue: bool = False
     """Whether it stands for all the settled buckets at the cursor, which are unpublished still."""
 
+    def __deepcopy__(self, _: object) -> "Reading":
+        # Beam's local runners copy all that a trigger holds, at every step.
+        return self
+
 
 @dataclass(frozen=True)
 class Refusal:

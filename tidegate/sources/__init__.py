@@ -24,6 +24,14 @@ def files_key(stream: StreamConfig) -> str:
     return repr(stream.model_dump(include=settings))
 
 
+def may_have_parts(stream: StreamConfig) -> bool:
+    """Tell, by its settings alone, whether a read could be worth spreading."""
+    if stream.path is None:
+        return False
+    text = stream.path.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".gz"))
+    return not text or bool(set(stream.path) & set("*?[%"))
+
+
 def sharing_files(streams: Sequence[StreamConfig]) -> AbstractContextManager[None]:
     """Have this thread read each file once for these streams, which have the same `files_key`."""
     if len(streams) < 2:

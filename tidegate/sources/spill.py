@@ -8,9 +8,8 @@ from threading import Lock
 from typing import IO, Any, TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tidegate.metrics.slices import SLICE
+from tidegate.metrics.slices import ends
 from tidegate.rules.spans import END
 
 MAX_HELD_BYTES = 128 * 2**20
@@ -53,8 +52,9 @@ class Spill:
 
     def add(self, table: pa.Table) -> None:
         if len(table):
-            first, last = pc.min_max(table[SLICE]).as_py().values()
-            self._tables.append((first, last, self._spool.keep(table, table.nbytes)))
+            self._tables.append(
+                (*ends(table), self._spool.keep(table, table.get_total_buffer_size()))
+            )
 
     def tables(self, first: int = -END, last: int = END) -> Iterator[pa.Table]:
         """Yield, in the order that they came, those that may have slices in this range."""

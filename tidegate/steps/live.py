@@ -188,7 +188,8 @@ def stage(
         cursor = max(
             polling.first_unread(stream.policy, some, cursor) for some in (opened, entries)
         )
-        with store.write():
+        # What is lost is read again, and publishing syncs it.
+        with store.write(synced=False):
             taken = staging.stage_live(
                 store, record, annotated(entries, result), result.frame, now, seen
             )
@@ -229,9 +230,7 @@ def recently_closed(store: Store, before: LiveState, first: int) -> list[Entry]:
         # The fault may lie in a closed bucket's file, which must not hold up the open ones.
         return []
     lo = stream.policy.grid.step(first, -_WATCHED_FOR_LATE_ROWS)
-    current = ledger.read_since_reset(record)
-    found = ledger.entries(store, record.id, lo, first, where=[current])
-    return [entry for entry in found if entry.published]
+    return ledger.published_since_reset(store, record, lo, first)
 
 
 def _fingerprints(record: StreamRecord, result: Result) -> dict[int, str]:

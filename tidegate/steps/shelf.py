@@ -5,12 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tidegate.config import digests
 from tidegate.errors import Fenced
 from tidegate.metrics import partials
-from tidegate.metrics.slices import SLICE
+from tidegate.metrics.slices import ends
 from tidegate.rules import spans
 from tidegate.rules.spans import END, Span
 from tidegate.sources.parts import Part, PartedSource
@@ -47,8 +46,7 @@ class StoredShelf:
     def put(self, before: Part, after: Part, tables: Iterable[pa.Table]) -> None:
         # Outside the lock, which all the read's workers share.
         stored = self._stored(after)
-        ranges = ((pc.min_max(table[SLICE]).as_py(), table) for table in tables)
-        blocks = [Block(ends["min"], ends["max"], partials.to_bytes(t)) for ends, t in ranges]
+        blocks = [Block(*ends(table), partials.to_bytes(table)) for table in tables]
         with self._store.write():
             self._fence()
             if self.part(before.name) == before:

@@ -67,7 +67,8 @@ def replace(
     """Make `frame` all that these buckets hold. The caller holds the stream's lock."""
     if not snaps:
         return
-    place = {"id": stream_id, "of": layer, "first": min(snaps), "stop": max(snaps) + 1}
+    first = min(snaps)
+    place = {"id": stream_id, "of": layer, "first": first, "stop": max(snaps) + 1}
     with store.write() as db:
         last = db.execute(_BEFORE, place).first() if 0 < len(frame) < _SMALL else None
         if last and last.size < _SMALL:
@@ -75,8 +76,8 @@ def replace(
         old = [frames.from_bytes(data) for data in db.scalars(_READ, place)]
         if old:
             db.execute(_DELETE, place)
-        parts = [part for part in (*(frames.without(o, snaps) for o in old), frame) if len(part)]
-        for block in _blocks(frames.ordered(frames.concat(parts))):
+        kept = [o if o[frames.SNAP][-1].as_py() < first else frames.without(o, snaps) for o in old]
+        for block in _blocks(frames.ordered(frames.concat([p for p in (*kept, frame) if len(p)]))):
             db.execute(_INSERT, {"stream_id": stream_id, "layer": layer, **block})
 
 

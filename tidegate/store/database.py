@@ -44,9 +44,12 @@ class Store:
             yield db
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """Open a transaction that commits at the end, or leaves nothing behind."""
-        with self._transaction(writing=True) as db:
+    def write(self, *, synced: bool = True) -> Iterator[Connection]:
+        """Open a transaction that commits at the end, or leaves nothing behind.
+
+        On SQLite, a power cut may undo one that is not `synced`, until a later one is.
+        """
+        with self._transaction(writing=True, synced=synced) as db:
             yield db
 
     def lock(self, db: Connection, name: str | None = None) -> None:
@@ -69,7 +72,7 @@ class Store:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, *, writing: bool) -> Iterator[Connection]:
+    def _transaction(self, *, writing: bool, synced: bool = True) -> Iterator[Connection]:
         if joined := getattr(self._current, "transaction", None):
             if writing and not joined[1]:
                 raise RuntimeError("A write cannot join a read transaction.")
@@ -78,6 +81,9 @@ class Store:
         try:
             with self._engine.connect() as db:
                 if self.is_sqlite:
+                    if writing and db.info.get("synced", True) != synced:
+                        db.exec_driver_sql(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
+                        db.info["synced"] = synced
                     # A writer that starts as a reader fails, where it should wait its turn.
                     db.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
                 elif not writing:

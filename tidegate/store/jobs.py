@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, bindparam, select
 from sqlalchemy import update as update_rows
 
 from tidegate.errors import Fenced
@@ -16,6 +16,7 @@ from tidegate.store.leases import Lease
 from tidegate.store.records import JobRecord, JobState, StreamRecord
 from tidegate.store.schema import jobs
 
+_BY_STREAM = select(jobs).where(jobs.c.stream_id == bindparam("of"))
 _LAPSED = (
     "The job on the runner died or never started: no worker renewed its lease. "
     "Look at its logs, then run `tidegate retry`."
@@ -32,8 +33,11 @@ def everything(store: Store) -> dict[int, JobRecord]:
 
 def get(store: Store, stream_id: int) -> JobRecord | None:
     with store.read() as db:
-        row = db.execute(select(jobs).where(jobs.c.stream_id == stream_id)).first()
-        return _record(row, leases.held(store, leases.job_lease(stream_id))) if row else None
+        row = db.execute(_BY_STREAM, {"of": stream_id}).first()
+        if row is None:
+            return None
+        active = row.state in (JobState.SUBMITTED, JobState.RUNNING)
+        return _record(row, leases.held(store, leases.job_lease(stream_id)) if active else set())
 
 
 def missing(store: Store, record: StreamRecord, wanted: tuple[Span, ...]) -> list[Span]:

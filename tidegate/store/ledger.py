@@ -27,6 +27,7 @@ _IN_RANGE = select(*_COLUMNS).where(
     _OF_ONE, ledger.c.snap >= bindparam("lo"), ledger.c.snap < bindparam("hi")
 )
 _OLDEST_FIRST = _IN_RANGE.order_by(ledger.c.snap)
+_PUBLISHED_SINCE = _OLDEST_FIRST.where(IS_PUBLISHED, ledger.c.generation == bindparam("since"))
 _LIVE_FIRST = select(streams.c.live_first).where(streams.c.id == ledger.c.stream_id)
 # `JobRecord.left_tail`, in SQL.
 _LEFT_TAIL = select(jobs.c.stream_id).where(
@@ -96,6 +97,12 @@ def published(
     last: int | None = None,
 ) -> list[Entry]:
     return entries(store, stream_id, lo, hi, where=[IS_PUBLISHED], last=last)
+
+
+def published_since_reset(store: Store, record: StreamRecord, lo: int, hi: int) -> list[Entry]:
+    bounds = {"id": record.id, "lo": lo, "hi": hi, "since": record.generation}
+    with store.read() as db:
+        return [_entry(row) for row in db.execute(_PUBLISHED_SINCE, bounds)]
 
 
 def snaps(store: Store, stream_id: int, *where: Any) -> list[int]:

@@ -16,6 +16,8 @@ from tidegate.store.schema import changes, cursors
 
 SCORER = "scorer"
 
+_INSERT = insert(changes)
+
 
 @dataclass(frozen=True)
 class Cursor:
@@ -30,12 +32,10 @@ def append(
 ) -> None:
     """Log changes, in the transaction that makes them."""
     with store.write() as db:
-        seq = streams.lock(store, stream_id).seq
         common = {"stream_id": stream_id, "lane": lane, "kind": kind, "at": now}
-        rows = [{"seq": n, "lo": s.lo, "hi": s.hi, **common} for n, s in enumerate(spans, seq + 1)]
-        if rows:
-            db.execute(insert(changes), rows)
-            streams.update(store, stream_id, seq=seq + len(rows))
+        if rows := [{"lo": span.lo, "hi": span.hi, **common} for span in spans]:
+            first = streams.take_seqs(store, stream_id, len(rows))
+            db.execute(_INSERT, [{"seq": n, **row} for n, row in enumerate(rows, first)])
 
 
 def since(store: Store, stream_id: int, seq: int, limit: int | None = None) -> list[Change]:

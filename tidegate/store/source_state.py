@@ -10,6 +10,8 @@ from tidegate.store.database import Store, upsert
 from tidegate.store.records import StreamRecord
 from tidegate.store.schema import source_state
 
+_OF_STREAM = select(source_state).filter_by(stream_id=bindparam("of"))
+
 
 @dataclass(frozen=True)
 class StoredState:
@@ -20,9 +22,8 @@ class StoredState:
     read_only: bool = False
 
     def load(self) -> dict[str, str]:
-        query = select(source_state).filter_by(stream_id=self.record.id)
         with self.store.read() as db:
-            return {row.key: row.value for row in db.execute(query)}
+            return {row.key: row.value for row in db.execute(_OF_STREAM, {"of": self.record.id})}
 
     def save(self, changes: Mapping[str, str | None]) -> None:
         if self.read_only or not changes:

@@ -22,6 +22,7 @@ from tidegate.store.schema import streams
 _BY_ID = select(streams).where(streams.c.id == bindparam("stream_id"))
 _LOCK = _BY_ID.with_for_update()
 _UPDATE = update_rows(streams).where(streams.c.id == bindparam("stream_id"))
+_TAKE_SEQS = _UPDATE.values(seq=streams.c.seq + bindparam("count")).returning(streams.c.seq)
 
 
 def everything(store: Store) -> dict[str, StreamRecord]:
@@ -58,6 +59,15 @@ def lock(store: Store, stream_id: int, generation: int | None = None) -> StreamR
 def update(store: Store, stream_id: int, **values: Any) -> None:
     with store.write() as db:
         db.execute(_UPDATE, {"stream_id": stream_id, **values})
+
+
+def take_seqs(store: Store, stream_id: int, count: int) -> int:
+    """Return the first of so many new numbers for the stream's changes. This takes its lock."""
+    with store.write() as db:
+        last: int | None = db.scalar(_TAKE_SEQS, {"stream_id": stream_id, "count": count})
+    if last is None:
+        raise Fenced("The stream was dropped.")
+    return last - count + 1
 
 
 def drop(store: Store, stream_id: int) -> None:

@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
+from typing import TYPE_CHECKING
 
-import duckdb
 import numpy as np
 import psutil
 import pyarrow as pa
+
+from tidegate.errors import TidegateError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 RELATION = "tg_files"
 """The name under which a borrower may register its rows."""
@@ -23,7 +28,7 @@ _opening = Lock()
 
 
 @contextmanager
-def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+def connect() -> Iterator["DuckDBPyConnection"]:
     """Lend a connection. One that met an error is closed, which ends whatever it was running."""
     with _opening:
         database, idle = _database(os.getpid())
@@ -50,13 +55,24 @@ def evaluate(expression: str, columns: dict[str, pa.Array], length: int) -> pa.A
     return found.column(1).combine_chunks().take(order)
 
 
+@contextmanager
+def explained(kind: type[TidegateError], what: str) -> Iterator[None]:
+    """Raise DuckDB's errors as one of Tidegate's own. Most reads never load DuckDB."""
+    import duckdb
+
+    try:
+        yield
+    except duckdb.Error as error:
+        raise kind(f"{what}: {first_line(error)}") from None
+
+
 def first_line(error: Exception) -> str:
     """Return DuckDB's message without the SQL that it goes on to quote."""
     return " ".join(str(error).split("\n\nLINE")[0].split())
 
 
 @cache
-def _database(_process: int) -> tuple[duckdb.DuckDBPyConnection, list[duckdb.DuckDBPyConnection]]:
+def _database(_process: int) -> tuple["DuckDBPyConnection", list["DuckDBPyConnection"]]:
     stack = ExitStack()
     atexit.register(stack.close)
     database = stack.enter_context(open_duckdb())
@@ -66,8 +82,10 @@ def _database(_process: int) -> tuple[duckdb.DuckDBPyConnection, list[duckdb.Duc
 
 
 @contextmanager
-def open_duckdb(memory_limit: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+def open_duckdb(memory_limit: int | None = None) -> Iterator["DuckDBPyConnection"]:
     """Open an empty database that works in UTC, downloads nothing and spills to a temp folder."""
+    import duckdb
+
     memory_limit = memory_limit or int(psutil.virtual_memory().total * _SHARE_OF_MEMORY)
     # Not a TemporaryDirectory, which warns at exit before the owner of an idle engine can close it.
     spill = tempfile.mkdtemp(prefix="tidegate-")

@@ -87,9 +87,9 @@ def parse_numbers(values: pa.Array, choice: Ambiguity) -> Numbers:
 
 def places(values: pa.Array, at_least: int) -> int:
     """Return how many decimal places spell all the values, or more than `MOST_PLACES`."""
-    if at_least > MOST_PLACES:
-        return at_least
     numbers = values.to_numpy(zero_copy_only=False)
+    if len(numbers) > 1000:
+        at_least = places(values[:100], at_least)
     numbers = numbers[np.abs(numbers) < 2**53]
     while at_least <= MOST_PLACES and not np.array_equal(numbers.round(at_least), numbers):
         at_least += 1

@@ -92,14 +92,9 @@ class Spellings:
 
     def choice(self, topic: str, column: str, options: tuple[str, str]) -> Ambiguity:
         key = f"{topic}\n{column}"
-        if key not in self.choices:
-            self.choices[key] = Ambiguity(
-                column,
-                options,
-                remembered=self._remembered.get(key),
-                settled=self._settled.get(key),
-            )
-        return self.choices[key]
+        remembered, settled = self._remembered.get(key), self._settled.get(key)
+        blank = Ambiguity(column, options, remembered=remembered, settled=settled)
+        return self.choices.setdefault(key, blank)
 
     @property
     def contested(self) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -111,11 +110,14 @@ def _typed(values: pa.Array) -> Times:
     if pa.types.is_date(values.type):
         kind, micros = DATE, _integers(values.cast(pa.date32()).cast(pa.int32())) * DAY * SECOND
     else:
-        kind, micros = ZONED if values.type.tz else NAIVE, _integers(values)
+        kind, ticks = ZONED if values.type.tz else NAIVE, values.view(pa.int64())
+        micros = _integers(ticks) if values.null_count else ticks.to_numpy()
         if (unit := values.type.unit) == "ns":
-            micros //= 1000
+            micros = micros // 1000
         elif unit != "us":
-            micros *= SECOND if unit == "s" else 1000
+            micros = micros * (SECOND if unit == "s" else 1000)
+    if not values.null_count:
+        return Times(micros, np.full(len(values), kind, np.int8))
     return Times(micros, mask(pc.is_valid(values)) * np.int8(kind))
 
 
@@ -133,11 +135,9 @@ def _by_pattern(values: pa.Array, format: str) -> Times:
     if "%z" in pattern:
         # Python's %z takes a Z, and DuckDB's does not.
         values = pc.replace_substring_regex(values, "Z$", "+00:00")
-    try:
+    with engine.explained(ConfigError, "timestamp_format"):
         expression = f"epoch_us(try_strptime(v, {literal(pattern)}))"
         micros = engine.evaluate(expression, {"v": values}, len(values))
-    except duckdb.Error as error:
-        raise ConfigError(f"timestamp_format: {engine.first_line(error)}") from None
     return Times(_integers(micros), mask(pc.is_valid(micros)) * np.int8(kind))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -82,11 +81,9 @@ class Where:
             for key in outer:
                 level = level.setdefault(key, {})
             level[inner] = values
-        try:
+        with engine.explained(ConfigError, "where"):
             arrays = {name: _nested(value) for name, value in typed.items()}
             verdict = engine.evaluate(f"CAST({enclosed(self._where)} AS BOOLEAN)", arrays, length)
-        except duckdb.Error as error:
-            raise ConfigError(f"where: {engine.first_line(error)}") from None
         ruled_out = mask(pc.invert(verdict))
         return mask(verdict), {name: flags & ~ruled_out for name, flags in bad.items()}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tidegate.config.stream import StreamConfig
+from tidegate.errors import SourceError
 from tidegate.rules.policy import Bucket
 from tidegate.sources.files.listing.pattern import File
 from tidegate.sources.files.scanning.projection import Projection
@@ -24,7 +25,7 @@ def over_parquet(
     """Return a query that DuckDB can run on local files, if their times are typed."""
     names = (literal(re.sub(r"([*?[])", r"[\1]", f.location)) for f in files[:_FILES_SHOWN])
     relation = f"read_parquet([{', '.join(names)}], hive_partitioning = false)"
-    with engine.connect() as connection:
+    with engine.explained(SourceError, "DuckDB"), engine.connect() as connection:
         columns = duckdb_columns(connection, relation)
     if len(files) > _FILES_SHOWN:
         relation += f" /* and {len(files) - _FILES_SHOWN:,} more files */"

@@ -4,12 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from tidegate.metrics.slices import SLICE, Slices
+from tidegate.metrics.slices import Slices, ends
 from tidegate.rules.policy import Bucket
 from tidegate.sources.files.aggregation import arrivals
 from tidegate.sources.files.aggregation.buckets import by_bucket
@@ -20,7 +21,7 @@ from tidegate.sources.files.listing.finder import Finder
 from tidegate.sources.files.planning import FilePart
 from tidegate.sources.files.scanning.projection import Projection
 from tidegate.sources.files.scanning.provenance import InputFile
-from tidegate.sources.files.scanning.scan import Scan
+from tidegate.sources.files.scanning.scan import Rows, Scan
 from tidegate.sources.parts import Request
 from tidegate.sources.spill import Spill
 
@@ -46,14 +47,12 @@ class PartReader:
             self._finished(inputs, request.buckets)
             reach += [request.buckets[0].start, request.buckets[-1].end]
         else:
-            with closing(Tally(self._projection, request.slices, self._totals)) as tally:
-                with closing(scan.rows(inputs, request.slices)) as batches:
-                    for rows in batches:
-                        tally.add(rows)
-                tally.flush()
+            tally = Tally(self._projection, request.slices, self._totals)
+            scan.feed(inputs, request.slices, tally.reduced, tally.add)
+            tally.flush()
             for table in self._totals.tables():
                 # Only rows that strayed widen it: a slice may start before the rows in it.
-                first, last = pc.min_max(table[SLICE]).as_py().values()
+                first, last = ends(table)
                 edges = request.slices.edges
                 reach += [
                     min(part.first, int(edges[edges.searchsorted(first) + 1]) - 1),
@@ -92,24 +91,22 @@ class PartReader:
     def _finished(self, inputs: Sequence[InputFile], buckets: Sequence[Bucket]) -> None:
         """Add the totals of buckets that no other file feeds."""
         slices = Slices(buckets)
-        with closing(self._scan.rows(inputs, slices)) as batches:
-            if self._request.arrivals:
-                for table in (t for rows in batches for t in arrivals.counted(rows, slices)):
-                    self._totals.add(table)
-                return
-            with (
-                closing(Spill()) as sliced,
-                closing(Tally(self._projection, slices, sliced)) as tally,
-                closing(Exact(self._projection, slices)) as exact,
-            ):
-                for rows in batches:
-                    tally.add(rows)
-                    exact.add(rows)
-                tally.flush()
-                for lot in (Slices(buckets[positions]) for positions in exact.lots()):
-                    tables = sliced.tables(*lot.edges[[0, -1]].tolist())
-                    if (totals := by_bucket(self._stream, tables, lot)) is not None:
-                        self._totals.add(exact.finished(totals, lot))
+        if self._request.arrivals:
+            self._scan.feed(inputs, slices, partial(arrivals.counted, slices), self._totals.add)
+            return
+        with closing(Spill()) as sliced, closing(Exact(self._projection, slices)) as exact:
+            tally = Tally(self._projection, slices, sliced)
+
+            def add(batch: tuple[Rows, pa.Table]) -> None:
+                exact.add(batch[0])
+                tally.add(batch[1])
+
+            self._scan.feed(inputs, slices, lambda rows: (rows, tally.reduced(rows)), add)
+            tally.flush()
+            for lot in (Slices(buckets[positions]) for positions in exact.lots()):
+                tables = sliced.tables(*lot.edges[[0, -1]].tolist())
+                if (totals := by_bucket(self._stream, tables, lot)) is not None:
+                    self._totals.add(exact.finished(totals, lot))
 
 
 def _thin_rejects(inputs: Sequence[InputFile]) -> None:

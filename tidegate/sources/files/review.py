@@ -1,7 +1,6 @@
 """Settles what no part can by itself: whether a column exists, and how values are spelled."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 
 from tidegate.config.stream import StreamConfig
@@ -70,8 +69,7 @@ class Reviewer:
         verdicts: dict[str, str] = {}
         for _ in range(2):
             inputs, scan = [InputFile(file, neighbour=True) for file in files], self.scan(verdicts)
-            for _rows in scan.rows(inputs, Slices([])):
-                pass
+            scan.feed(inputs, Slices([]), lambda rows: rows, lambda _: None)
             if guessed_right(scan.spellings.choices, verdicts := self._verdicts(scan, inputs)):
                 return inputs
         return []
@@ -88,9 +86,9 @@ class Reviewer:
 
     def _study(self, scan: Scan, files: Sequence[File], unsettled: Callable[[], bool]) -> None:
         for file in files:
-            with closing(scan.rows([InputFile(file, neighbour=True)], None)) as batches:
-                if not all(unsettled() for _ in batches) or not unsettled():
-                    return
+            scan.sample(InputFile(file, neighbour=True), unsettled)
+            if not unsettled():
+                return
 
     def _others(self, read: Sequence[File]) -> list[File]:
         """Return other files of the stream: the last, the first, and some of those between."""

@@ -7,8 +7,6 @@ from functools import cached_property
 from math import inf
 from typing import TypeVar
 
-import duckdb
-
 from tidegate import objects
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError
@@ -88,7 +86,7 @@ class FileSource(PartedSource[FilePart]):
     def explain(self, buckets: Sequence[Bucket], now: float) -> str:
         stream, shown = self.stream, self._finder.pattern.shown
         if stream.files == "all" and not objects.is_remote(shown):
-            with suppress(SourceError, ConfigError, duckdb.Error):
+            with suppress(SourceError, ConfigError):
                 files = self._files(buckets)
                 parquet = files and all(map(self._opener.surveys.is_parquet, files))
                 if parquet and (sql := explain.over_parquet(stream, files, buckets, now)):

@@ -1,6 +1,6 @@
 """Counts a scan's rows by their bucket and the second at which they arrived."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +14,18 @@ _SCHEMA = pa.schema([(name, pa.int64()) for name in (SLICE, "arrived", "rows")])
 _PAIRS_AT_ONCE = 1_000_000
 
 
-def counted(rows: Rows, slices: Slices) -> Iterator[pa.Table]:
-    """Yield counts by snap. A row with no arrival time was there from its bucket's start."""
+def counted(slices: Slices, rows: Rows) -> pa.Table:
+    """Return counts by snap. A row with no arrival time was there from its bucket's start."""
     assert rows.arrived is not None
     known = pc.is_valid(rows.arrived).to_numpy(zero_copy_only=False)
     seconds = -(-rows.arrived.fill_null(0).to_numpy() // SECOND)
     starts = slices.edges[np.broadcast_to(rows.slices, rows.length)]
+    tables = []
     for some, buckets in slices.spread(starts, _PAIRS_AT_ONCE):
         arrived = np.where(known[some], seconds[some], slices.starts[buckets])
         columns = [slices.snaps[buckets], arrived, np.ones(len(some), np.int64)]
-        yield summed([pa.table(columns, schema=_SCHEMA)])
+        tables.append(summed([pa.table(columns, schema=_SCHEMA)]))
+    return summed(tables)
 
 
 def summed(tables: Iterable[pa.Table]) -> pa.Table:

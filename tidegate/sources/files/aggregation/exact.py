@@ -6,7 +6,6 @@ goes by the largest bucket, however many there are and however they overlap.
 
 from collections.abc import Iterator, Sequence
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,8 +39,6 @@ class Exact:
         self._spill, self._unsorted = Spill(), list[pa.Table]()
 
     def add(self, rows: Rows) -> None:
-        if not rows.length:
-            return
         numbers = np.broadcast_to(rows.slices, rows.length)
         counts = np.bincount(numbers - (least := numbers.min()))
         self._sizes[least : least + len(counts)] += counts
@@ -83,14 +80,12 @@ class Exact:
             f"FROM (SELECT tg_bucket, tg_series, {inputs} FROM {engine.RELATION}) "
             "GROUP BY tg_bucket, tg_series ORDER BY tg_bucket, tg_series"
         )
-        try:
-            with engine.connect() as connection:
-                rows = pa.RecordBatchReader.from_batches(schema, batches)
-                found = connection.register(engine.RELATION, rows).sql(sql).to_arrow_table()
-        except duckdb.Error as error:
-            raise SourceError(
-                f"Could not aggregate the files: {engine.first_line(error)}"
-            ) from None
+        rows, what = (
+            pa.RecordBatchReader.from_batches(schema, batches),
+            "Could not aggregate the files",
+        )
+        with engine.explained(SourceError, what), engine.connect() as connection:
+            found = connection.register(engine.RELATION, rows).sql(sql).to_arrow_table()
         for metric, values in zip(self._metrics, found.columns, strict=True):
             totals = totals.append_column(finished_column(metric), values.cast(pa.float64()))
         return totals

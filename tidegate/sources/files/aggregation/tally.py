@@ -1,8 +1,6 @@
 """Reduces a scan's rows to partial totals, by slice and dimension values."""
 
-from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -13,55 +11,48 @@ from tidegate.metrics.grouping import Grouping
 from tidegate.metrics.partials import Cells, Partials
 from tidegate.metrics.slices import SLICE, Slices
 from tidegate.sources.base import limit_series
-from tidegate.sources.files.scanning.opening import THREADS
 from tidegate.sources.files.scanning.projection import Projection
 from tidegate.sources.files.scanning.scan import Rows
 from tidegate.sources.spill import Spill
 
 _MERGED_BYTES = 64 * 2**20
 _TABLE_ROWS = 50_000
-_WORTH_A_THREAD = 20_000
 _RUNAWAY_SERIES = 250_000
 """A slice with this many, and too many, fails its part at once. Others fail only their chunk."""
 
 
 class Tally:
-    """Batches are reduced on threads, and merged in the order that they came."""
+    """Any thread may reduce a batch. The results are merged in the order that they are added."""
 
     def __init__(self, projection: Projection, slices: Slices, totals: Spill) -> None:
         stream = self._stream = projection.stream
         self._slices, self._totals = slices, totals
         self._partials = Partials(stream.parsed_metrics, stream.max_series)
         self._aliases = {metric.name: metric.column or "" for metric in projection.metrics}
-        self._pool = ThreadPoolExecutor(THREADS, "tidegate-tally")
-        self._coming: deque[Future[pa.Table]] = deque()
         self._held: list[pa.Table] = []
         self._bytes = 0
 
-    def add(self, rows: Rows) -> None:
-        if rows.length >= _WORTH_A_THREAD:
-            self._coming.append(self._pool.submit(self._reduced, rows))
-            self._collect(THREADS)
-        elif rows.length:
-            self._collect(0)
-            self._hold(self._reduced(rows))
-
-    def flush(self) -> None:
-        """Add all that is held to the totals, in the order of the slices."""
-        self._collect(0)
-        if self._held:
-            self._emit(self._merged() if self._held[1:] else self._held[0])
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-    def _reduced(self, rows: Rows) -> pa.Table:
+    def reduced(self, rows: Rows) -> pa.Table:
         @cache
         def cells(alias: str) -> Cells:
             return Cells(rows.values[alias], rows.places.get(alias, 0))
 
         columns = self._partials.of_cells(lambda m: cells(self._aliases[m.name]), rows.length)
         return self._table(Grouping([rows.slices, *rows.dimensions], rows.length), columns)
+
+    def add(self, table: pa.Table) -> None:
+        self._held.append(table)
+        self._bytes += table.get_total_buffer_size()
+        if self._bytes > _MERGED_BYTES:
+            self._held = [merged := self._merged()]
+            self._bytes = merged.get_total_buffer_size()
+            if 2 * self._bytes > _MERGED_BYTES:
+                self._emit(merged)
+
+    def flush(self) -> None:
+        """Add all that is held to the totals, in the order of the slices."""
+        if self._held:
+            self._emit(self._merged() if self._held[1:] else self._held[0])
 
     def _merged(self) -> pa.Table:
         table, keys = pa.concat_tables(self._held), 1 + len(self._stream.dimensions)
@@ -71,19 +62,6 @@ class Tally:
     def _table(self, grouping: Grouping, columns: dict[str, np.ndarray]) -> pa.Table:
         keys = {str(i): values for i, values in enumerate(grouping.keys)}
         return pa.table(keys | grouping.merged(self._partials, columns))
-
-    def _collect(self, leaving: int) -> None:
-        while len(self._coming) > leaving:
-            self._hold(self._coming.popleft().result())
-
-    def _hold(self, table: pa.Table) -> None:
-        self._held.append(table)
-        self._bytes += table.get_total_buffer_size()
-        if self._bytes > _MERGED_BYTES:
-            self._held = [merged := self._merged()]
-            self._bytes = merged.get_total_buffer_size()
-            if 2 * self._bytes > _MERGED_BYTES:
-                self._emit(merged)
 
     def _emit(self, table: pa.Table) -> None:
         self._held, self._bytes = [], 0
@@ -96,6 +74,9 @@ class Tally:
             1, frames.DIMENSIONS, spelled(names, table.columns[1:], len(table))
         )
         table = table.drop_columns([str(i + 1) for i in range(len(names))])
+        if len(table) <= _TABLE_ROWS:
+            self._totals.add(table)
+            return
         for first in range(0, len(table), _TABLE_ROWS):
             # A copy, since a slice would be spilled with all the rest.
             self._totals.add(table.take(np.arange(first, min(first + _TABLE_ROWS, len(table)))))

@@ -38,21 +38,21 @@ class Rejects:
 class Piece:
     columns: Mapping[str, pa.ChunkedArray]
     """By the name that the stream uses. One that the file lacks is left out."""
-    lines: NDArray[np.int64]
+    lines: NDArray[np.int64] | range
     """Where each row starts. In a typed format, its number."""
     names: Sequence[str]
     """All the columns that the file has."""
     dialect: str
     """`TYPED`, `json` or the delimiter. Files of one dialect spell their numbers alike."""
     rejects: Rejects = field(default_factory=Rejects)
-    second: int | None = None
-    """Stands for the rows' times, which were not decoded: all of them lie in its slice."""
+    slice: int | None = None
+    """The number of the slice that holds all its rows, if their times were left undecoded."""
 
     @property
     def size(self) -> int:
         """The bytes that it holds in memory."""
         values = sum(column.get_total_buffer_size() for column in self.columns.values())
-        return int(values + self.lines.nbytes)
+        return int(values + 8 * len(self.lines))
 
 
 def find_columns(wanted: Iterable[str], names: Sequence[str], location: str) -> dict[str, int]:

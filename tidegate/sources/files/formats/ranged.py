@@ -4,7 +4,7 @@ Every request is for the version that was listed, and raises `Changed` if that i
 """
 
 import io
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from threading import Lock
 from typing import NamedTuple
 
@@ -82,12 +82,11 @@ def fetch(entry: FileVersion, ranges: Sequence[Range]) -> dict[Range, bytes]:
 
 def batches(
     footer: Footer,
-    group: int,
-    columns: Sequence[str],
+    columns: Mapping[int, Sequence[str]],
     dictionaries: Collection[str],
     fetched: dict[Range, bytes] | None,
-) -> Iterator[pa.RecordBatch]:
-    """Decode a row group. Without `fetched`, it is too large for that, and is read as it goes."""
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Decode some row groups' columns. With nothing `fetched`, they are read as it goes."""
     file = _Ranges(footer.entry, fetched or {})
     with decoding(footer.entry.location, lambda: file.error):
         reader = pq.ParquetFile(
@@ -97,8 +96,10 @@ def batches(
             buffer_size=_STREAMED_BYTES if fetched is None else 0,
             pre_buffer=False,
         )
-        rows = rows_at_once([footer.metadata.row_group(group)])
-        yield from reader.iter_batches(rows, [group], columns, use_threads=False)
+        rows = rows_at_once(map(footer.metadata.row_group, columns))
+        for group, names in columns.items():
+            for batch in reader.iter_batches(rows, [group], names, use_threads=False):
+                yield group, batch
 
 
 class _Ranges(io.RawIOBase):

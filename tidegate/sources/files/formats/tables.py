@@ -7,7 +7,6 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +15,8 @@ from tidegate.errors import SourceError
 from tidegate.sources.files.formats.base import FileFormat, Parser
 from tidegate.sources.files.formats.pieces import CODED_TEXT, TYPED, Piece, find_columns
 from tidegate.sources.files.formats.unpack import CutOff, Opened
+
+_OTHER_TEXT = (pa.large_string(), pa.string_view())
 
 
 class TableFormat(FileFormat):
@@ -44,7 +45,7 @@ class TableFormat(FileFormat):
             # A file with no rows still shows its columns.
             for batch in chain([next(batches, None) or schema.empty_table()], batches):
                 columns = {name: column_at(batch, path) for name, path in paths.items()}
-                yield Piece(columns, np.arange(first, first + len(batch)), schema.names, TYPED)
+                yield Piece(columns, range(first, first + len(batch)), schema.names, TYPED)
                 first += len(batch)
 
 
@@ -83,6 +84,6 @@ def column_at(batch: Any, path: Sequence[str], coded: bool = False) -> pa.Chunke
     values = pc.struct_field(batch[path[0]], path[1:]) if path[1:] else batch[path[0]]
     if pa.types.is_dictionary(values.type) and not (coded and values.type == CODED_TEXT):
         values = values.cast(values.type.value_type)
-    if values.type in (pa.large_string(), pa.string_view()):
+    if values.type in _OTHER_TEXT:
         values = values.cast(pa.string())
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from itertools import islice, product, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -63,9 +64,15 @@ class Pattern:
         name = self._tokens[slashes[-1] + 1 :] if slashes else self._tokens
         self._wild_name = any(token.kind == "wildcard" for token in name)
         inside = f"(?P<inside>{_FOLDERS}{_VISIBLE}[^/]+)"
-        tail = "" if self._wild_name else f"(?:/{inside})?" if name else inside
+        self._tail = "" if self._wild_name else f"(?:/{inside})?" if name else inside
+        if not self._plain:
+            _ = self._regex
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        """Not made for one plain file, whose tick it would slow."""
         try:
-            self._regex = re.compile(_regex(self._tokens) + tail, re.DOTALL)
+            return re.compile(_regex(self._tokens) + self._tail, re.DOTALL)
         except re.error as error:
             raise ConfigError(f"path: {self.shown} is not a valid glob: {error.msg}.") from None
 

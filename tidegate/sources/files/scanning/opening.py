@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -35,9 +35,24 @@ _HUGE_BYTES = 128 * 2**20
 _CHEAP_BYTES = 2**20
 """From an object store, this much is fetched sooner than a second request is answered."""
 
-Run = tuple[InputFile, Callable[[], Iterable[Piece]]]
-"""A file, and what gives the next of its pieces. A file may have several."""
+_WORTH_A_THREAD = 20_000
+
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each batch's
+# arrays come from the kernel afresh, which takes a third of a scan.
+np.empty(30 * 2**20, np.uint8)
+
 T = TypeVar("T")
+Aside = Callable[[InputFile, Iterable[Piece]], list[Any]]
+"""Reduces pieces on the thread that decodes them, where their footer vouches for every row."""
+
+
+class Run(NamedTuple):
+    """Some of a file, or all of it."""
+
+    input: InputFile
+    result: Callable[[], Iterable[Any]]
+    """Gives its pieces, or else what was made of them aside."""
+    is_reduced: bool = False
 
 
 class Opener:
@@ -57,7 +72,7 @@ class Opener:
             yield from (each.result() for each in _ahead(asked, 2 * objects.PARALLEL_REQUESTS))
 
     def runs(
-        self, inputs: Sequence[InputFile], slices: Slices | None
+        self, inputs: Sequence[InputFile], slices: Slices | None, aside: Aside | None
     ) -> Generator[Run, None, None]:
         """Yield the pieces that may matter to the slices, Parquet's first.
 
@@ -72,7 +87,7 @@ class Opener:
                 pool = ThreadPoolExecutor(threads, "tidegate-parquet")
                 stack.callback(pool.shutdown, cancel_futures=True)
                 footers = stack.enter_context(closing(self.footers([p.file for p in parquet])))
-                runs = self._ranged(zip(parquet, footers, strict=True), slices, pool, others)
+                runs = self._ranged(zip(parquet, footers, strict=True), slices, aside, pool, others)
                 yield from _ahead(runs, threads + 1 if slices else 0)
         yield from self._whole(others, sampling=slices is None)
 
@@ -80,6 +95,7 @@ class Opener:
         self,
         files: Iterable[tuple[InputFile, ranged.Footer | None]],
         slices: Slices | None,
+        aside: Aside | None,
         pool: ThreadPoolExecutor,
         others: list[InputFile],
     ) -> Iterator[Run]:
@@ -94,7 +110,7 @@ class Opener:
             layout = survey.layout
             each.extent, each.listed_rows = survey.extent, footer.metadata.num_rows
             no_rows = [with_partitions(layout.no_rows, layout.missing, each.file.location)]
-            yield each, no_rows.copy
+            yield Run(each, no_rows.copy)
             if slices:
                 groups = survey.needed(each.file, slices) if each.groups is None else each.groups
                 sizes = np.array([1 + survey.groups[n].decoded for n in groups], np.int64)
@@ -107,11 +123,14 @@ class Opener:
                 huge = survey.groups[run[0]].decoded > _HUGE_BYTES
                 fetch = None if huge else shared.fetch if shared else ranged.fetch
                 pieces = self._row_groups(footer, survey, run, slices, fetch)
-                if slices and not huge and not footer.contents:
+                large = sum(survey.groups[n].rows for n in run) >= _WORTH_A_THREAD
+                if aside and large and not huge and survey.vouches_for(each.file):
+                    yield Run(each, pool.submit(aside, each, pieces).result, is_reduced=True)
+                elif slices and not huge and not footer.contents:
                     decoded: Future[list[Piece]] = pool.submit(list, pieces)
-                    yield each, decoded.result
+                    yield Run(each, decoded.result)
                 else:
-                    yield each, pieces.__iter__
+                    yield Run(each, pieces.__iter__)
 
     def _row_groups(
         self,
@@ -123,11 +142,11 @@ class Opener:
     ) -> Iterator[Piece]:
         layout, location = survey.layout, footer.entry.location
         timestamp = self._projection.lone_timestamp
-        seconds = {
-            n: extent.first
+        inside = {
+            n: number
             for n in run
             if timestamp and slices and (extent := survey.groups[n].extent)
-            if slices.holding(extent.first, extent.last) not in (None, NOWHERE)
+            if (number := slices.holding(extent.first, extent.last)) not in (None, NOWHERE)
         }
         fetched = None
         if fetch:
@@ -137,19 +156,18 @@ class Opener:
                 for n in ([] if footer.contents else run)
                 for name, leaves in layout.leaves.items()
                 for start, stop in (footer.range(n, leaf) for leaf in leaves)
-                if name != timestamp or n not in seconds or stop - start < cheap
+                if name != timestamp or n not in inside or stop - start < cheap
             ]
             fetched = fetch(footer.entry, sorted(set(ranges)))
-        for n in run:
-            names = [name for name in layout.paths if name != timestamp or n not in seconds]
-            columns = list({layout.dotted[name]: None for name in names})
-            coded = [layout.dotted[name] for name in layout.coded]
-            row = survey.groups[n].first_row + 1
-            for batch in ranged.batches(footer, n, columns, coded, fetched):
-                values = {k: column_at(batch, layout.paths[k], k in layout.coded) for k in names}
-                lines, row = np.arange(row, row + len(batch)), row + len(batch)
-                piece = Piece(values, lines, layout.no_rows.names, TYPED, second=seconds.get(n))
-                yield with_partitions(piece, layout.missing, location)
+        names = {n: [k for k in layout.paths if k != timestamp or n not in inside] for n in run}
+        columns = {n: list({layout.dotted[name]: None for name in names[n]}) for n in run}
+        coded = [layout.dotted[name] for name in layout.coded]
+        rows = {n: survey.groups[n].first_row + 1 for n in run}
+        for n, batch in ranged.batches(footer, columns, coded, fetched):
+            values = {k: column_at(batch, layout.paths[k], k in layout.coded) for k in names[n]}
+            lines, rows[n] = range(rows[n], rows[n] + len(batch)), rows[n] + len(batch)
+            piece = Piece(values, lines, layout.no_rows.names, TYPED, slice=inside.get(n))
+            yield with_partitions(piece, layout.missing, location)
 
     def _whole(self, inputs: Sequence[InputFile], sampling: bool) -> Iterator[Run]:
         entries = [each.file.entry for each in inputs]
@@ -160,10 +178,10 @@ class Opener:
             for each in inputs:
                 if found := parsed.get(each.file.entry):
                     each.file = each.file._replace(entry=found.entry)
-                    yield each, found.replay(self._wanted).__iter__
+                    yield Run(each, found.replay(self._wanted).__iter__)
                 else:
                     with closing(self._decoded(each, next(paths))) as pieces:
-                        yield each, pieces.__iter__
+                        yield Run(each, pieces.__iter__)
 
     def _decoded(self, each: InputFile, path: Path) -> Generator[Piece, None, None]:
         with Opened(path, each.file.location) as opened:

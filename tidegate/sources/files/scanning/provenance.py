@@ -53,6 +53,7 @@ class Provenance:
 
     def __init__(self, held: Sequence[tuple[InputFile, Piece]], batch: TypedColumns) -> None:
         self.batch, self._scanned_files = batch, [each for each, _ in held]
+        self._lines = [piece.lines for _, piece in held]
         self._present = held[0][1].columns.keys()
         self._sizes = np.array([len(piece.lines) for _, piece in held])
         self._firsts = self._sizes.cumsum() - self._sizes
@@ -66,10 +67,13 @@ class Provenance:
         return values[:1] if len(set(by_piece)) == 1 else np.repeat(values, self._sizes)
 
     def scanned(self, row: int) -> InputFile:
-        return self._scanned_files[int(self._firsts.searchsorted(row, "right")) - 1]
+        return self._scanned_files[self._piece(row)]
+
+    def line(self, row: int) -> int:
+        return int(self._lines[piece := self._piece(row)][row - self._firsts[piece]])
 
     def position(self, row: int) -> str:
-        return f"{'row' if self.batch.dialect == TYPED else 'line'} {self.batch.lines[row]}"
+        return f"{'row' if self.batch.dialect == TYPED else 'line'} {self.line(row)}"
 
     def complaint(self, name: str, what: str) -> Callable[[int], str]:
         def about(row: int) -> str:
@@ -105,7 +109,7 @@ class Provenance:
                 if self.batch.dialect == TYPED:
                     rejects.add(location, None, f"{self.position(row)}: {reason(row)}")
                 else:
-                    rejects.add(location, int(self.batch.lines[row]), reason(row))
+                    rejects.add(location, self.line(row), reason(row))
             rejects.count += len(chosen) - len(shown)
 
     def extents(
@@ -125,6 +129,9 @@ class Provenance:
         ):
             placed = Extent(first // SECOND, last // SECOND) if first <= last else Extent()
             yield each, placed._replace(arrival=arrived)
+
+    def _piece(self, row: int) -> int:
+        return int(self._firsts.searchsorted(row, "right")) - 1
 
     def _counts(self, rows: Mask) -> list[int]:
         counts = self._sizes if rows.all() else np.add.reduceat(rows, self._firsts, dtype=np.int64)

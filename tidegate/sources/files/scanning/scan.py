@@ -1,11 +1,11 @@
 """One pass over some files: a stream of their good rows, and an account of the others."""
 
-from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from math import ceil
 from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tidegate.errors import ConfigError, SourceError, TidegateError, suggest
 from tidegate.metrics.slices import NOWHERE, Slices
 from tidegate.sources.files.formats.pieces import TYPED, Piece
-from tidegate.sources.files.scanning.opening import Opener
+from tidegate.sources.files.scanning.opening import Opener, Run
 from tidegate.sources.files.scanning.projection import Projection
 from tidegate.sources.files.scanning.provenance import InputFile, Provenance
 from tidegate.sources.files.scanning.typed import TypedColumns, shape
@@ -30,8 +30,11 @@ MAX_BROKEN_ROWS = 100_000
 
 _BATCH_ROWS = 100_000
 _BATCH_BYTES = 32 * 2**20
+_NO_SLICES = Slices([])
 _A_TIME, _A_NUMBER = "a timestamp", "a number"
 
+T = TypeVar("T")
+Held = tuple[InputFile, Piece]
 Fault = tuple[str, str, Mask]
 """A column, what its values should be, and the rows in which they are not."""
 
@@ -76,7 +79,7 @@ class Scan:
         self._projection, self._stream, self.spellings = projection, projection.stream, spellings
         self._opener, self._request, self._wanted = opener, request, list(projection.settings)
         self._where = self._stream.where and Where(self._stream.where, self._stream.timestamp)
-        self._slices, self._places = Slices([]), Counter[str]()
+        self._slices = _NO_SLICES
         self.seen: set[str] = set()
         self.names: dict[str, None] = {}
         self.readable: set[str] = set()
@@ -87,30 +90,39 @@ class Scan:
         self.touched = np.zeros(0, bool)
         """With `files: latest`, the buckets that had rows, whatever `where` says of them."""
 
-    def rows(
-        self, inputs: Sequence[InputFile], slices: Slices | None
-    ) -> Generator[Rows, None, None]:
-        """Yield the good rows that lie in the slices. Small files share a batch.
+    def feed(
+        self,
+        inputs: Sequence[InputFile],
+        slices: Slices,
+        reduce: Callable[[Rows], T],
+        add: Callable[[T], None],
+    ) -> None:
+        """Reduce the good rows that lie in the slices, a batch at a time, and add each result.
 
-        With no slices it is sampling, and yields at each piece.
+        `reduce` may run on other threads. `add` runs on this one, in an order that is fixed.
         """
-        self._slices = slices or Slices([])
-        self.touched = np.zeros(len(self._slices.snaps), bool)
-        held: list[tuple[InputFile, Piece]] = []
-        rows = size = 0
-        with closing(self._pieces(inputs, slices)) as pieces:
-            for each, piece in pieces:
-                if held and shape(piece) != shape(held[0][1]):
-                    yield self._convert(held)
-                    held, rows, size = [], 0, 0
-                held.append((each, piece))
-                rows += len(piece.lines)
-                size += piece.size
-                if not slices or rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
-                    yield self._convert(held)
-                    held, rows, size = [], 0, 0
-        if held:
-            yield self._convert(held)
+        self._slices, self.touched = slices, np.zeros(len(slices.snaps), bool)
+
+        def reduced(pieces: Iterable[Held], accounted: bool = True) -> Iterator[T]:
+            batches = (self._convert(held, accounted) for held in _batched(pieces))
+            return (reduce(rows) for rows in batches if rows.length)
+
+        def aside(each: InputFile, pieces: Iterable[Piece]) -> list[T]:
+            return list(reduced(((each, piece) for piece in pieces), accounted=False))
+
+        runs = self._opener.runs(inputs, slices, aside if self._stream.files == "all" else None)
+        with closing(self._pieces(runs, add)) as pieces:
+            for result in reduced(pieces):
+                add(result)
+
+    def sample(self, each: InputFile, unsettled: Callable[[], bool]) -> None:
+        """Look at a file's values for as long as something is unsettled."""
+        self._slices = _NO_SLICES
+        with closing(self._pieces(self._opener.runs([each], None, None), lambda _: None)) as pieces:
+            for piece in pieces:
+                self._convert([piece], accounted=True)
+                if not unsettled():
+                    return
 
     def problem(self, seen_before: set[str]) -> ConfigError | None:
         """Return what is wrong with the settings, unless other files show otherwise."""
@@ -121,22 +133,26 @@ class Scan:
         return self.spellings.doubt()
 
     def _pieces(
-        self, inputs: Sequence[InputFile], slices: Slices | None
-    ) -> Generator[tuple[InputFile, Piece], None, None]:
+        self, runs: Generator[Run, None, None], add: Callable[[Any], None]
+    ) -> Generator[Held, None, None]:
         failed = set()
-        with closing(self._opener.runs(inputs, slices)) as runs:
-            for each, pieces in runs:
+        with closing(runs):
+            for each, found, is_reduced in runs:
                 try:
-                    yield from self._noted(each, pieces())
+                    results = found()
+                    if not is_reduced:
+                        yield from self._noted(each, results)
                 except (SourceError, ConfigError) as error:
                     # A neighbour may be half written. It fails in its own turn.
                     if not each.neighbour:
                         raise
                     failed.add(each.file.location)
-                    self.failure = self.failure or error
+                    self.failure, results = self.failure or error, ()
+                for result in results if is_reduced else ():
+                    add(result)
                 each.whole = each.file.location not in failed
 
-    def _noted(self, each: InputFile, pieces: Iterable[Piece]) -> Iterator[tuple[InputFile, Piece]]:
+    def _noted(self, each: InputFile, pieces: Iterable[Piece]) -> Iterator[Held]:
         broken = whole = 0
         for piece in pieces:
             broken, whole = broken + piece.rejects.count, whole + len(piece.lines)
@@ -157,14 +173,14 @@ class Scan:
             if len(piece.lines):
                 yield each, piece
 
-    def _convert(self, held: Sequence[tuple[InputFile, Piece]]) -> Rows:
+    def _convert(self, held: Sequence[Held], accounted: bool) -> Rows:
+        """Rows need not be `accounted` for where a footer vouches for them."""
         stream, slices = self._stream, self._slices
         batch = TypedColumns([p for _, p in held], self._wanted, stream, self.spellings)
-        rows, everyone = Provenance(held, batch), np.ones(len(batch.lines), bool)
+        rows, everyone = Provenance(held, batch), np.ones(batch.length, bool)
         micros, placed = None, everyone
-        if held[0][1].second is not None:
-            seconds = np.array([piece.second for _, piece in held])
-            where = rows.repeated(slices.numbers(seconds * SECOND).tolist())
+        if held[0][1].slice is not None:
+            where = rows.repeated([piece.slice or 0 for _, piece in held])
         else:
             if stream.timestamp:
                 times = batch.times(stream.timestamp)
@@ -177,18 +193,19 @@ class Scan:
         own = everyone
         if any(each.neighbour for each, _ in held):
             own = everyone & (rows.each(attrgetter("neighbour")) == 0)
-        rows.count(own | inside)
+        if accounted:
+            rows.count(own | inside)
 
         faults: list[Fault] = []
         passed = everyone
         if self._where:
             passed, bad = self._where.apply(batch.columns, len(own), batch.numbers, batch.times)
             faults += [(name, "what `where` compares it with", bad[name]) for name in bad]
-        if stream.timestamp:
+        if stream.timestamp and accounted:
             faults.insert(0, (stream.timestamp, _A_TIME, passed & ~placed))
             self._judge(rows, stream.timestamp, _A_TIME, placed, ~placed)
         arrival = self._arrivals(rows, passed, faults)
-        values = self._values(rows, passed, faults)
+        values, places = self._values(rows, passed, faults)
 
         good, counted = passed & placed, inside | (own & ~placed)
         for name, what, flags in faults:
@@ -196,7 +213,7 @@ class Scan:
                 rows.flag(flags)
                 rows.report(attrgetter("rejects"), flags & counted, rows.complaint(name, what))
                 good, counted = good & ~flags, counted & ~flags
-        if micros is not None:
+        if micros is not None and accounted:
             for each, extent in rows.extents(micros, placed, arrival):
                 each.extent = each.extent.joined(extent)
             if stream.timestamp and held[0][0].file.period:
@@ -215,7 +232,7 @@ class Scan:
             where,
             list(map(batch.dimension, stream.dimensions)),
             values,
-            dict(self._places),
+            places,
             arrival if request and request.arrivals else None,
         )
         return converted if keep.all() else converted.only(keep)
@@ -230,9 +247,11 @@ class Scan:
         self._judge(rows, name, _A_TIME, known, faults[-1][2])
         return pa.array(times.instants(self._stream.zone_of, name), mask=~known)
 
-    def _values(self, rows: Provenance, passed: Mask, faults: list[Fault]) -> dict[str, pa.Array]:
-        """Return the metrics' columns. Integers that are only told apart need not become text."""
-        batch, projection, values = rows.batch, self._projection, {}
+    def _values(
+        self, rows: Provenance, passed: Mask, faults: list[Fault]
+    ) -> tuple[dict[str, pa.Array], dict[str, int]]:
+        """Return `Rows.values` and `places`. Integers that are only told apart stay integers."""
+        batch, projection, values, places = rows.batch, self._projection, {}, {}
         for name, alias in projection.numbers.items():
             found = batch.numbers(name, None if passed.all() else pa.array(passed))
             faults.append((name, _A_NUMBER, found.bad))
@@ -240,9 +259,9 @@ class Scan:
                 self._judge(rows, name, _A_NUMBER, mask(pc.is_valid(found.values)), found.bad)
             raw, values[alias] = batch.columns[name], found.values
             if batch.dialect == TYPED and pa.types.is_floating(raw.type):
-                self._places[alias] = numbers.MOST_PLACES + 1
+                places[alias] = numbers.MOST_PLACES + 1
             elif not pa.types.is_integer(raw.type):
-                self._places[alias] = numbers.places(found.values, self._places[alias])
+                places[alias] = numbers.places(found.values, 0)
             if other := projection.digits.get(name):
                 whole = pa.types.is_signed_integer(raw.type)
                 values[other] = raw.cast(pa.int64()) if whole else digits.spelled(found)
@@ -254,7 +273,7 @@ class Scan:
                 values[alias] = raw.cast(pa.int64())
             else:
                 values[alias] = batch.text(name)
-        return values
+        return values, places
 
     def _judge(self, rows: Provenance, name: str, what: str, good: Mask, bad: Mask) -> None:
         if good.any():
@@ -285,3 +304,20 @@ class Scan:
                 "the file's name. If its bucket is closed, `tidegate audit --repair` adds it"
             ),
         )
+
+
+def _batched(pieces: Iterable[Held]) -> Iterator[list[Held]]:
+    """Let small pieces share a batch."""
+    held: list[Held] = []
+    rows = size = 0
+    for each, piece in pieces:
+        if held and shape(piece) != shape(held[0][1]):
+            yield held
+            held, rows, size = [], 0, 0
+        held.append((each, piece))
+        rows, size = rows + len(piece.lines), size + piece.size
+        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield held
+            held, rows, size = [], 0, 0
+    if held:
+        yield held

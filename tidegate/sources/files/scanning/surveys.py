@@ -50,8 +50,11 @@ class Layout:
         self.schema, stream, fields = schema, projection.stream, schema.to_arrow_schema()
         self.paths = column_paths(list(projection.settings), fields, location)
         self.missing = [name for name in projection.settings if name not in self.paths]
-        columns = {name: column_at(fields.empty_table(), p) for name, p in self.paths.items()}
-        self.no_rows = Piece(columns, pa.array([], pa.int64()).to_numpy(), fields.names, TYPED)
+        empty = pa.RecordBatch.from_arrays(
+            [pa.nulls(0, field.type) for field in fields], schema=fields
+        )
+        columns = {name: column_at(empty, p) for name, p in self.paths.items()}
+        self.no_rows = Piece(columns, range(0), fields.names, TYPED)
         self.dotted = {name: ".".join(path) for name, path in self.paths.items()}
         dotted = [f"{schema.column(i).path}." for i in range(len(schema))]
         self.leaves = {
@@ -127,16 +130,24 @@ class Survey:
     plain: bool
     """Whether its extent is known in full, and none of its rows can be rejected."""
 
+    def vouches_for(self, file: File) -> bool:
+        """Whether no row of the file can need reporting."""
+        return self.plain and not _leaves_period(self.extent, file)
+
     def needed(self, file: File, slices: Slices) -> list[int]:
         """Return the row groups that may have rows in the slices, or rows to report."""
 
         def is_needed(extent: Extent | None) -> bool:
-            if extent is None or slices.holding(extent.first, extent.last) != NOWHERE:
+            if extent is None or _leaves_period(extent, file):
                 return True
-            period = file.period
-            return bool(period and (extent.first < period.start or extent.last >= period.end))
+            return slices.holding(extent.first, extent.last) != NOWHERE
 
         return [n for n, group in enumerate(self.groups) if group.rows and is_needed(group.extent)]
+
+
+def _leaves_period(extent: Extent, file: File) -> bool:
+    period = file.period
+    return period is not None and (extent.first < period.start or extent.last >= period.end)
 
 
 class Surveys:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -33,11 +32,11 @@ class TypedColumns:
         spellings: Spellings,
     ) -> None:
         self._stream, self._spellings, self.dialect = stream, spellings, pieces[0].dialect
-        self.lines = np.concatenate([p.lines for p in pieces]) if pieces[1:] else pieces[0].lines
+        self.length = sum(len(piece.lines) for piece in pieces)
         absent = [name for name in wanted if name not in pieces[0].columns]
-        if pieces[0].second is not None:
+        if pieces[0].slice is not None:
             absent = [name for name in absent if name != stream.timestamp]
-        self.columns = {name: pa.nulls(len(self.lines), pa.string()) for name in absent}
+        self.columns = {name: pa.nulls(self.length, pa.string()) for name in absent}
         for name in pieces[0].columns:
             chunks = [chunk for piece in pieces for chunk in piece.columns[name].chunks]
             self.columns[name] = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
