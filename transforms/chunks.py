@@ -82,20 +82,26 @@ class JobFn(beam.DoFn):
 
     def _work(self, step: Callable[[], Progress]) -> str | None:
         """Run a step, and return its job's error."""
+        return counted(self._under_leases(step))
+
+    def _under_leases(self, step: Callable[[], Progress]) -> Progress:
         with ExitStack() as leases_in_force:
             # A job that waits its turn, or waits at a shuffle, has no worker of its own.
             store, in_force = with_store(self._site, self._renewed)
             for lease in in_force:
                 leases_in_force.enter_context(leases.kept_alive(store, lease))
-            error, rejected = step()
-        counters.rejected_rows.inc(rejected)
-        counters.failed_reads.inc(error is not None)
-        return error
+            return step()
 
     def _renewed(self, store: Store) -> tuple[Store, list[leases.Lease]]:
         held = [job.lease for job in self._jobs.values()]
         # A step renews its own job's.
         return store, [each for each in held if len(held) == 1 or leases.renew(store, each)]
+
+
+def counted(progress: Progress) -> str | None:
+    counters.rejected_rows.inc(progress.rejected)
+    counters.failed_reads.inc(progress.error is not None)
+    return progress.error
 
 
 def reading_of(job: Job, position: int, error: str | None) -> Reading:

@@ -162,10 +162,14 @@ class Read:
         self.shelf.replace(parts)
         self._listed = True
 
-    def read_part(self, part: Part, amended: Part | None = None) -> None:
+    def read_part(
+        self, part: Part, amended: Part | None = None, read: Callable[[], None] = lambda: None
+    ) -> None:
+        """Read a part, call `read`, and put what it gave on the shelf."""
         with closing(Spill()) as totals:
             with worded(self.source):
                 after = self.source.read_part(self.request, amended or part, totals)
+            read()
             self.shelf.put(part, after, totals.tables())
 
     def feeding(self, buckets: Sequence[Bucket]) -> list[Part]:

@@ -5,7 +5,7 @@ shuffle. A part that turns out to have rows for a staged chunk takes that back.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -64,8 +64,9 @@ class PartWorker:
 
         return with_store(self._site, names)
 
-    def read(self, job: Job, name: str) -> Progress:
-        return attempt(self._site, job, lambda store: self._of(store, job).read_part(name))
+    def read(self, job: Job, name: str, scanned: Callable[[], None]) -> Progress:
+        """Read a part and store it. `scanned` may be called in between."""
+        return attempt(self._site, job, lambda store: self._of(store, job).read_part(name, scanned))
 
     def review(self, job: Job) -> Progress:
         return attempt(self._site, job, lambda store: self._of(store, job).review())
@@ -126,7 +127,7 @@ class _JobRead:
         """Return the positions of the chunks that a part may feed."""
         return range(bisect_right(self._ends, part.first), bisect_right(self._starts, part.last))
 
-    def read_part(self, name: str) -> Progress:
+    def read_part(self, name: str, scanned: Callable[[], None]) -> Progress:
         """Read and store a part, unless it is stored. One that has changed is left to `review`."""
         if (error := self._begin()) or (part := self.shelf.part(name)) is None or part.done:
             return Progress(error)
@@ -134,7 +135,7 @@ class _JobRead:
             return self._read_alone(part)
         rejected = 0
         with suppress(Changed):
-            self.read.read_part(part)
+            self.read.read_part(part, read=scanned)
             # Most of a job is too much for one worker. The step after the shuffle shares it.
             if len(fed := self.fed_by(part)) <= max(_FEW_CHUNKS, len(self._chunks) // 2):
                 for position in self._ready(fed):

@@ -56,6 +56,8 @@ def decimal_choice(
 def parse_numbers(values: pa.Array, choice: Ambiguity) -> Numbers:
     good = np.zeros(len(values), bool)
     kind = values.type
+    if pa.types.is_float64(kind):
+        return Numbers(values, good)
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return Numbers(values.cast(pa.float64()), good)
     if pa.types.is_integer(kind):

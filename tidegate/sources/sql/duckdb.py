@@ -75,6 +75,7 @@ class DuckDBConnection(WarehouseConnection):
 class DuckDB(Warehouse[DuckDBConnection]):
     title = "DuckDB"
     dialect = DUCKDB
+    in_process = True
 
     def relation(self, table: str) -> str:
         # DuckDB takes an unknown name for a file to read, so only known ones are let through.

@@ -21,6 +21,7 @@ from tidegate.values.sql_text import enclosed
 from tidegate.values.time_formats import EPOCH_FORMATS
 
 _MOST_REJECTS = 100
+_MOST_OVERLAPPING = 16
 _MISSING = re.compile("does not exist|not.found", re.IGNORECASE)
 # The year 2200: an estimate counts the rows that have yet to arrive.
 _ALL_ARRIVED = 7_258_118_400
@@ -66,8 +67,8 @@ class TableSource(Source):
         with self._looked_up() as layout:
             if not layout.timestamp.known:
                 return Result(frames.empty(self.stream.metrics))
-            query = self._query(layout, buckets, now)
-            result = query.result(self._warehouse.fetch(query.sql))
+            queries = (self._query(layout, lot, now) for lot in self._lots(buckets))
+            result = _joined([query.result(self._warehouse.fetch(query.sql)) for query in queries])
             return self._with_rejects(layout, result) if result.rejected else result
 
     def explain(self, buckets: Sequence[Bucket], now: float) -> str:
@@ -94,6 +95,15 @@ class TableSource(Source):
         layout, self._layout = self._layout or self._look(), None
         yield layout
         self._layout = layout if layout.known else None
+
+    def _lots(self, buckets: Sequence[Bucket]) -> list[Sequence[Bucket]]:
+        """A median holds a value once for each bucket that it is in, so few may share a query."""
+        size = _MOST_OVERLAPPING
+        deep = len(buckets) > size and buckets[size].start < buckets[0].end
+        bounded = all(metric.formula.bounded for metric in self.stream.parsed_metrics)
+        if self._warehouse.in_process and deep and not bounded:
+            return [buckets[i : i + size] for i in range(0, len(buckets), size)]
+        return [buckets]
 
     def _near_table(self, message: str) -> str:
         if self.stream.table and _MISSING.search(message):
@@ -179,3 +189,13 @@ class TableSource(Source):
                 "Set timestamp_format, or leave them out with where."
             )
         return replace(result, rejects=[Reject(place, None, reason) for reason in reasons])
+
+
+def _joined(results: Sequence[Result]) -> Result:
+    """Join the results for different buckets. Each counts the same rows that have no time."""
+    return replace(
+        results[0],
+        frame=frames.concat([result.frame for result in results]),
+        rows={snap: n for result in results for snap, n in result.rows.items()},
+        nonfinite={snap: n for result in results for snap, n in result.nonfinite.items()},
+    )

@@ -69,6 +69,8 @@ class Warehouse(ABC, Generic[C]):
 
     title: str
     dialect: Dialect
+    in_process = False
+    """Whether its queries take this process's memory."""
 
     def __init__(self, config: C, label: str, max_bytes: int | None = None) -> None:
         self.config = config

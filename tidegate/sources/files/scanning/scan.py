@@ -177,7 +177,8 @@ class Scan:
         """Rows need not be `accounted` for where a footer vouches for them."""
         stream, slices = self._stream, self._slices
         batch = TypedColumns([p for _, p in held], self._wanted, stream, self.spellings)
-        rows, everyone = Provenance(held, batch), np.ones(batch.length, bool)
+        # A mask of one stands for all rows, at no cost.
+        rows, everyone = Provenance(held, batch), np.ones(batch.length if accounted else 1, bool)
         micros, placed = None, everyone
         if held[0][1].slice is not None:
             where = rows.repeated([piece.slice or 0 for _, piece in held])
@@ -185,7 +186,7 @@ class Scan:
             if stream.timestamp:
                 times = batch.times(stream.timestamp)
                 micros = times.instants(stream.zone_of, stream.timestamp)
-                placed = times.kinds != UNREADABLE
+                placed = times.kinds != UNREADABLE if accounted else everyone
             else:
                 micros = everyone * rows.each(lambda each: each.period.start * SECOND)
             where = slices.numbers(micros)
@@ -199,7 +200,7 @@ class Scan:
         faults: list[Fault] = []
         passed = everyone
         if self._where:
-            passed, bad = self._where.apply(batch.columns, len(own), batch.numbers, batch.times)
+            passed, bad = self._where.apply(batch.columns, batch.length, batch.numbers, batch.times)
             faults += [(name, "what `where` compares it with", bad[name]) for name in bad]
         if stream.timestamp and accounted:
             faults.insert(0, (stream.timestamp, _A_TIME, passed & ~placed))
@@ -224,18 +225,19 @@ class Scan:
 
         keep, request = good & inside, self._request
         if request and arrival is not None:
-            keep &= arrival.fill_null(-(2**63)).to_numpy() <= round(request.now * SECOND)
+            keep = keep & (arrival.fill_null(-(2**63)).to_numpy() <= round(request.now * SECOND))
         elif request and request.arrivals:
-            arrival = pa.array(everyone * rows.each(lambda e: ceil(e.file.entry.modified * SECOND)))
+            modified = rows.each(lambda each: ceil(each.file.entry.modified * SECOND))
+            arrival = pa.array(np.resize(modified, batch.length))
         converted = Rows(
-            len(keep),
+            batch.length,
             where,
             list(map(batch.dimension, stream.dimensions)),
             values,
             places,
             arrival if request and request.arrivals else None,
         )
-        return converted if keep.all() else converted.only(keep)
+        return converted if keep.all() else converted.only(np.resize(keep, batch.length))
 
     def _arrivals(self, rows: Provenance, passed: Mask, faults: list[Fault]) -> pa.Array | None:
         if (name := self._stream.arrival_column) is None:
