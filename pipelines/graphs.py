@@ -47,10 +47,10 @@ def backfill(
         ),
         "ReadHistory in parts": (ReadParts, [j for j in jobs if j.in_parts]),
     }
+    # A launch with nothing to do still needs a graph.
+    taken = [name for name, (_, some) in routes.items() if some] or ["ReadHistory"]
     read = [
-        pipeline | name >> by(site, jobs, some, remote)
-        for name, (by, some) in routes.items()
-        if some
+        pipeline | name >> routes[name][0](site, jobs, routes[name][1], remote) for name in taken
     ]
     readings = read | "Join routes" >> beam.Flatten() if read[1:] else read[0]
     ended = _ordered(readings, site, clock) | "Publish" >> beam.ParDo(PublishHistoryFn(site, jobs))

@@ -7,7 +7,12 @@ import sys
 
 import pytest
 
-pytest_plugins = ["tests.support.project", "tests.support.services", "tests.support.spy"]
+pytest_plugins = [
+    "tests.support.project",
+    "tests.support.services",
+    "tests.support.spy",
+    "tests.support.work",
+]
 
 # As the command does: with Beam loaded, the default pace costs a quarter of the time.
 gc.set_threshold(50_000, 3, 3)

@@ -1,7 +1,8 @@
 """Runs one command in a process of its own, and strikes it with a fault at a chosen moment.
 
 A *moment* is the n-th time that the process reaches a kind of place: a statement to the store, the
-start of a transaction, the end of a read, or either side of a write to the sink.
+start of a transaction, the end of a part's read or of a merge of parts, or either side of a write
+to the sink.
 """
 
 import contextlib
@@ -104,6 +105,7 @@ class _Places:
         from sqlalchemy import Engine, event
 
         from tidegate import objects
+        from tidegate.sources.files import planning
         from tidegate.sources.files.source import FileSource
         from tidegate.store import Store
 
@@ -112,6 +114,11 @@ class _Places:
         def reading(*args):
             result = read(*args)
             self.reach("read")
+            return result
+
+        def merging(*args):
+            result = finish(*args)
+            self.reach("merge")
             return result
 
         def writing(*args):
@@ -139,6 +146,8 @@ class _Places:
             writing,
             transacting,
         )
+        finish, FileSource.finish = FileSource.finish, merging
+        planning.SMALLEST_PART_BYTES = 1
         event.listen(Engine, "do_execute", executing)
 
     def reach(self, place, connection=None):
@@ -168,7 +177,7 @@ class _Places:
     def _fail(self, place, connection):
         from tidegate.errors import SourceError
 
-        if place == "read":
+        if place in ("read", "merge"):
             raise SourceError("the source is down")
         if place == "sink":
             raise OSError("the sink is down")

@@ -43,6 +43,9 @@ FAULTS = {
     "SIGKILL at a random time": None,
     "SIGKILL at a statement to the store": ("kill", "statement"),
     "SIGKILL in sink delivery": ("kill", "sink"),
+    "SIGKILL after a part is read": ("kill", "read"),
+    "SIGKILL as parts are merged": ("kill", "merge"),
+    "the merge of parts fails": ("fail", "merge"),
     "the source fails": ("fail", "read"),
     "the source hangs": ("hang", "read"),
     "the store fails": ("fail", "statement"),
@@ -126,7 +129,7 @@ class Scenario:
             return command.wait() == -signal.SIGKILL
 
         action, place = FAULTS[fault]
-        place = place or rng.choice(["read", "sink", "transaction"])
+        place = place or rng.choice(["read", "merge", "sink", "transaction"])
         # A little short of the end, since a job's progress is polled a varying number of times.
         count = rng.randint(1, max(1, round(places[place] * (1 if places[place] < 10 else 0.8))))
         command = self._start(phase, Strike(action, place, count), short_leases=action == "freeze")
@@ -165,9 +168,10 @@ class Scenario:
         return Command(arguments, strike, short_leases=short_leases)
 
     def _rows(self, name, hours):
-        lines = [f"{hour(n)},{shop},{n + 1}" for n in hours for shop in "abc"[: 1 + n % 3]]
-        if lines:
-            self.project.write(f"in/{name}.csv", "ts,shop,v", *lines)
+        """Each shop has a file, and each file is a part."""
+        for i, shop in enumerate("abc"):
+            if lines := [f"{hour(n)},{shop},{n + 1}" for n in hours if n % 3 >= i]:
+                self.project.write(f"in/{name} {shop}.csv", "ts,shop,v", *lines)
 
     def _snapshot(self):
         """Return the points and the ledger, having checked the order and the sink's copy."""

@@ -17,6 +17,12 @@ LIVES = {
         "the source hangs",
     ],
 }
+IN_PARTS = [
+    "SIGKILL after a part is read",
+    "SIGKILL as parts are merged",
+    "the merge of parts fails",
+    "SIGKILL as parts are merged",
+]
 
 
 def test_points_equal_an_unbroken_runs(project_on_each_store, tmp_path_factory):
@@ -26,3 +32,6 @@ def test_points_equal_an_unbroken_runs(project_on_each_store, tmp_path_factory):
     assert 0 < len(points[0]) < len(points[1]) and points[1] != points[2] != points[3]
     faults = LIVES["postgres" if project.store else "sqlite"]
     assert Scenario(project).broken(unbroken, faults, seed=1) == [True] * 4
+    if not project.store:
+        another = Scenario(Folder(tmp_path_factory.mktemp("parts")))
+        assert another.broken(unbroken, IN_PARTS, seed=1) == [True] * 4

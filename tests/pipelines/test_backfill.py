@@ -78,17 +78,18 @@ def test_a_job_that_never_starts_fails_and_its_late_workers_write_nothing(
 def test_the_lease_outlasts_start_up_and_is_renewed_for_jobs_that_wait(
     cloud, dataflow, monkeypatch
 ):
-    from tidegate.store import staging
+    from tidegate.steps.history_parts import PartWorker
 
     cloud.configure({"a": cloud.with_history(chunk="12h"), "b": cloud.with_history(chunk="12h")})
     cloud.run("backfill", *dataflow.args, now=NOW)
-    stage = staging.stage_chunk
+    read = PartWorker.read
 
     def slow(*args):
-        stage(*args)
+        progress = read(*args)
         cloud.age_leases(29)
+        return progress
 
-    monkeypatch.setattr(staging, "stage_chunk", slow)
+    monkeypatch.setattr(PartWorker, "read", slow)
     cloud.age_leases(29)
     dataflow.submitted[0].run()
 

@@ -22,7 +22,7 @@ from tidegate.store.leases import Lease
 HOUR, DAY = 3600, 86400
 EVENTS = {"connection": "bus", "subscription": "orders", "interval": "1m"}
 ORDER = "EnforceOrder/Order/ParDo(OrderFn)"
-FILES = {"path": "gs://lake/rows.csv", "timestamp": "ts"}
+FILES = {"path": "gs://lake/*.csv", "timestamp": "ts"}
 HOURLY = {**FILES, "interval": "1h", "delay": "15m", "backfill_policy": 1}
 DAILY = {**FILES, "interval": "1d", "timezone": "America/New_York", "backfill_policy": 3}
 HOURLY_BRANCH, DAILY_BRANCH = (

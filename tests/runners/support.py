@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from tests.support.project import Folder
+from tidegate.client.project import Project
 from tidegate.clock import iso, parse_instant
 
 INTERVAL = 2
@@ -88,6 +89,36 @@ class Live(Folder):
 
     def table(self, **settings):
         return self.settings(connection="db", table="rows", **settings)
+
+    def scattered(self, **settings):
+        """The rows, dealt out over so many files that every read has several parts."""
+        for n in range(800):
+            lines = (",".join(map(str, row)) for row in self.source_rows[n::800])
+            self.write(f"scattered/{n}.csv", "ts,arrived,k,amount", *lines)
+        return self.settings(path="scattered/*.csv", **settings)
+
+    def watch_reads(self):
+        """Return what counts the store's reads that ended, and those that were planned anew."""
+        Project(self.config).store(create=True)
+        db = psycopg.connect(self.store, autocommit=True)
+        db.execute(
+            "CREATE TABLE seen (what text); CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql "
+            "AS $$ BEGIN INSERT INTO seen VALUES (TG_OP); RETURN NULL; END $$; CREATE TRIGGER see "
+            "AFTER UPDATE OR DELETE ON tidegate_reads FOR EACH ROW EXECUTE FUNCTION see()"
+        )
+        counts = ", ".join(f"count(*) FILTER (WHERE what = '{op}')" for op in ("DELETE", "UPDATE"))
+        return lambda: db.execute(f"SELECT {counts} FROM seen").fetchone()
+
+    def assert_parts_meet_in_their_windows(self, *args):
+        self.configure({"s": self.scattered()})
+        reads = self.watch_reads()
+        self.launch("collect", *args)
+        until(lambda: reads()[0] >= 8, "eight reads in parts", self.explain)
+        ended, planned_anew = reads()
+        # A read whose window never released it is planned anew, and finished by the poller.
+        assert planned_anew < ended / 2
+        self.goes_on()
+        self.assert_exact()
 
     def settings(self, **settings):
         usual = {"timestamp": "ts", "arrival_column": "arrived", "interval": f"{INTERVAL}s"}

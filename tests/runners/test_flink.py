@@ -2,6 +2,7 @@ import contextlib
 import re
 import signal
 import time
+from collections import Counter
 
 import psutil
 import psycopg
@@ -335,3 +336,40 @@ def test_history_and_live_points_equal_a_local_runs_over_the_kill_of_processes(
             changes = log.since(project.store(), project.record(name).id, 0)
             spans = [change.span for change in changes if change.lane == lane]
             assert spans and spans == sorted(set(spans))
+
+
+def test_a_live_reads_parts_meet_in_their_window(live, flink):
+    live.assert_parts_meet_in_their_windows(*flink.args, "--parallelism=2")
+
+
+def test_a_batch_of_collection_in_parts(live, flink):
+    live.configure({"s": live.scattered(chunk="1m")})
+    live.collect(live.minutes_ago(5))
+    reads = live.watch_reads()
+    launcher = live.launch("collect", "--once", *flink.args, "--now", live.minutes_ago(0))
+    assert launcher.exit_status() == 0
+    live.assert_exact()
+    assert live.status()["published_until"] > live.minutes_ago(0.5) and reads() == (1, 0)
+
+
+def test_both_task_managers_read_parts_of_undated_files_and_none_twice(live, flink, s3, s3_log):
+    padding = "x" * (14_000_000 * 8 // len(live.source_rows))
+    for n in range(8):
+        lines = [",".join(map(str, [*row, padding])) for row in live.source_rows[n::8]]
+        body = "\n".join(["ts,arrived,k,amount,padding", *lines, ""]).encode()
+        s3.client.put_object(Bucket=s3.bucket, Key=f"{n}.csv", Body=body)
+    history = {"history_start": live.minutes_ago(6), "chunk": "1m"}
+    live.configure({"s": live.settings(path=f"{s3.url}/*.csv", **history)})
+
+    launcher = live.launch("backfill", *flink.args, "--parallelism=4")
+    job_id = launcher.job_id
+    assert launcher.exit_status() == 0, launcher.said
+
+    live.assert_exact()
+    (step,) = [v["id"] for v in flink.ask(f"jobs/{job_id}")["vertices"] if "ReadPart," in v["name"]]
+    tasks = flink.ask(f"jobs/{job_id}/vertices/{step}")["subtasks"]
+    # One of the elements is no part, so a worker that had two has read one.
+    assert len({t["taskmanager-id"] for t in tasks if t["metrics"]["read-records"] > 1}) == 2
+    downloads = Counter(re.findall(rf"GET /{s3.bucket}/(\d)\.csv", s3_log()))
+    # The launcher samples one file for the stream's check, and again for the job's.
+    assert sorted(downloads.values()) == [1] * 7 + [3]

@@ -42,3 +42,18 @@ def test_a_backfill_and_a_batch_of_collection_on_a_prism_that_beam_starts(live):
 
     live.assert_exact()
     assert live.status()["published_until"] > live.minutes_ago(0.5)
+
+
+def test_a_live_reads_parts_meet_in_their_window(live, prism):
+    live.assert_parts_meet_in_their_windows(*prism.args)
+
+
+def test_a_backfill_and_a_batch_of_collection_in_parts(live, prism):
+    live.configure({"s": live.scattered(history_start=live.minutes_ago(5), chunk="1m")})
+    reads = live.watch_reads()
+    for command, minutes in ((["backfill"], 1), (["collect", "--once"], 0)):
+        launcher = live.launch(*command, *prism.args, "--now", live.minutes_ago(minutes))
+        assert launcher.exit_status() == 0
+    live.assert_exact()
+    assert live.status()["published_until"] > live.minutes_ago(0.5)
+    assert reads() == (2, 0)

@@ -3,6 +3,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tidegate.client.enrol import requeue
@@ -91,3 +92,40 @@ def test_a_failed_write_leaves_nothing_behind(opened):
         streams.drop(store, record.id)
         raise KeyError
     assert streams.get(store, record.id) == record
+
+
+def test_a_lease_whose_row_is_locked_holds_up_no_other(postgres_url, project):
+    project.store = postgres_url
+    project.configure()
+    store = Project(project.config).store(create=True)
+    busy, lapsed = leases.acquire(store, "busy"), leases.acquire(store, "lapsed", 0.01)
+    time.sleep(0.02)
+    with psycopg.connect(postgres_url) as holder, ThreadPoolExecutor(1) as pool:
+        holder.execute("SELECT * FROM tidegate_leases FOR UPDATE")
+        contender = pool.submit(leases.acquire, store, lapsed.name)
+        waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+        while not holder.execute(waiting).fetchone():
+            time.sleep(0.01)
+        try:
+            assert leases.acquire(store, busy.name) is None
+            assert leases.acquire(store, "other")
+        finally:
+            holder.rollback()
+        assert contender.result()
+
+
+def test_many_threads_share_few_connections_to_the_store(postgres_url, project):
+    project.store = postgres_url
+    project.configure()
+    store = Project(project.config).store(create=True)
+
+    def backend(_):
+        with store.read() as db:
+            db.exec_driver_sql("SELECT pg_sleep(0.05)")
+            ours = "datname = current_database() AND application_name = 'tidegate'"
+            return db.exec_driver_sql(
+                f"SELECT count(*) FROM pg_stat_activity WHERE {ours}"
+            ).scalar()
+
+    with ThreadPoolExecutor(24) as pool:
+        assert 1 < max(pool.map(backend, range(24))) <= 6

@@ -159,6 +159,12 @@ def _s3_server():
 
 
 @pytest.fixture
+def s3_log(_s3_server):
+    """Returns the requests that it has had so far, a line each."""
+    return _s3_server.log.read_text
+
+
+@pytest.fixture
 def s3(_s3_server, monkeypatch):
     """An empty bucket in moto. The environment points every AWS client at it."""
     import boto3

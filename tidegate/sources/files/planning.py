@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from tidegate import objects
 from tidegate.objects import Changed, FileVersion
 from tidegate.rules.policy import Bucket
+from tidegate.sources.files.formats import ranged
 from tidegate.sources.files.listing.file_index import NEVER, Extent, FileIndex
 from tidegate.sources.files.listing.finder import Coverage, Finder
 from tidegate.sources.files.listing.pattern import File
@@ -114,9 +115,12 @@ class Planner:
         total = sum(file.entry.size + FILE_BYTES for file in files)
 
         def pays(file: File) -> bool:
-            if file.entry in taken or file.entry.size > SMALLEST_PART_BYTES:
+            size, remote = file.entry.size, objects.is_remote(file.location)
+            if size <= ranged.SMALL_FILE_BYTES:
+                return False
+            if file.entry in taken or size > SMALLEST_PART_BYTES:
                 return True
-            cheap = file.entry.size > _WORTH_A_FOOTER or not objects.is_remote(file.location)
+            cheap = size > _WORTH_A_FOOTER or not remote
             return cheap and not finder.skips and total > SMALLEST_PART_BYTES
 
         asked = [file for file in files if surveys.is_parquet(file) and pays(file)]

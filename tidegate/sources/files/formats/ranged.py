@@ -52,7 +52,8 @@ def footer_of(entry: FileVersion) -> Footer | None:
     size = entry.size
     if size < 3 * len(_MAGIC):
         return None
-    tail = objects.read_range(entry, 0 if size <= SMALL_FILE_BYTES else size - _TAIL_BYTES, size)
+    start = 0 if size <= SMALL_FILE_BYTES else max(0, size - _TAIL_BYTES)
+    tail = objects.read_range(entry, start, size)
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if not tail.endswith(_MAGIC) or length > size:
         return None
