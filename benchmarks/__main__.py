@@ -5,7 +5,7 @@ import sys
 
 BENCHMARKS = (
     *("backfill", "ticks", "events", "thresholds", "scoring", "replay", "console"),
-    *("limits", "realtime", "faults", "flink"),
+    *("growth", "limits", "realtime", "faults", "workers", "flink"),
 )
 
 missed = []

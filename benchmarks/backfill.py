@@ -1,6 +1,6 @@
 """Backfills as whole processes, beside DuckDB, SQLMesh and PostgreSQL doing the same GROUP BY.
 
-    python -m benchmarks.backfill [parquet] [files] [detection] [postgres] [--sqlmesh PROGRAM]
+    python -m benchmarks.backfill [parquet] [s3] [files] [detection] [postgres] [--sqlmesh PATH]
 
 Every result is checked against the baseline's. SQLMesh is measured only if its program is named.
 """
@@ -13,7 +13,9 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
+import boto3
 import duckdb
 
 from benchmarks.measure import Run, Scorecard, in_turn, new_project, python, run, tidegate
@@ -27,6 +29,15 @@ STREAM = {
     "history_start": "2023-01-01",
 }
 GROUP_BY = "SELECT date_trunc('day', ts) AS day, shop, item, count(*) AS n, avg(v) AS mean FROM {}"
+DOWNLOAD = """
+import boto3, concurrent.futures, shutil
+s3 = boto3.client("s3")
+def get(key):
+    with open(f"weeks/{key}", "wb") as file:
+        shutil.copyfileobj(s3.get_object(Bucket="lake", Key=key)["Body"], file, 2**20)
+keys = [each["Key"] for each in s3.list_objects_v2(Bucket="lake")["Contents"]]
+list(concurrent.futures.ThreadPoolExecutor(8).map(get, keys))
+"""
 
 
 def rows(count: int, combinations: int = 1000) -> str:
@@ -45,22 +56,46 @@ class Bench:
 
     def parquet(self) -> None:
         took = {}
-        for count in (10_000_000, 100_000_000):
+        for count in (10_000_000, 100_000_000, 400_000_000):
             print(f"{count:,} rows of Parquet")
             file = self._write(rows(count), "rows.parquet")
             peer = {"SQLMesh": partial(self._sqlmesh, file)} if self.sqlmesh else {}
             runs = self._against_duckdb(file, {"path": str(file)}, **peer)
             ours = took[count] = runs["Tidegate"]
-            if count > 10_000_000:
-                self.card.at_most("times DuckDB", ours.seconds / runs["DuckDB"].seconds, 1.8)
+            if most := {100_000_000: 1.7, 400_000_000: 1}.get(count):
+                self.card.at_most("times DuckDB", ours.seconds / runs["DuckDB"].seconds, most)
                 self.card.at_most("GB", ours.megabytes / 1000, 1)
             if peer:
                 attach = f"ATTACH '{self.folder}/sqlmesh/db.duckdb' (READ_ONLY)"
                 self._check("FROM db.m.daily", attach)
                 ratio = runs["SQLMesh"].seconds / ours.seconds
                 self.card.at_least("times as fast as SQLMesh", ratio, 1.5 if count > 10**7 else 1)
+            if count == 100_000_000:
+                self._median(file)
         growth = took[100_000_000].seconds / took[10_000_000].seconds
         self.card.at_most("ten times the rows, in times the time", growth, 10)
+
+    def s3(self) -> None:
+        from tests.support.servers import S3
+
+        # The stand-in reads a whole object for each range of it, so there are many.
+        print("100,000,000 rows in 53 weekly Parquet files on an S3 stand-in")
+        by_week = f"SELECT *, dayofyear(ts) // 7 AS week FROM ({rows(100_000_000)})"
+        lake = self._write(by_week, "weeks", "(FORMAT parquet, PARTITION_BY week)")
+        with S3() as server, mock.patch.dict(os.environ, server.environment):
+            client = boto3.client("s3")
+            client.create_bucket(Bucket="lake")
+            for n, file in enumerate(sorted(lake.rglob("*.parquet"))):
+                client.put_object(Bucket="lake", Key=f"{n:02}.parquet", Body=file.read_bytes())
+            shutil.rmtree(lake)
+            lake.mkdir()
+            contenders = {
+                "a download, and DuckDB": partial(self._duckdb, lake / "*", DOWNLOAD),
+                "Tidegate": partial(self._backfill, {"path": "s3://lake/*.parquet"}),
+            }
+            plain, ours = in_turn(self.repeats, contenders).values()
+        self._check_points()
+        self.card.at_most("times a download and DuckDB", ours.seconds / plain.seconds, 1.5)
 
     def files(self) -> None:
         print("10,000,000 rows in one CSV")
@@ -117,6 +152,13 @@ class Bench:
             ratio = (ours - start_up) / (direct - idle)
             self.card.at_most(f"times the direct query{which}, start-up aside", ratio, 1.3)
 
+    def _median(self, file: Path) -> None:
+        ours = self._backfill({"path": str(file), "metrics": ["row_count", "median(v)"]})
+        duck = self._duckdb(file, middle="median")
+        print(f"  an exact median: Tidegate {ours}; DuckDB {duck}")
+        self._check_points("median")
+        self.card.at_most("GB with a median", ours.megabytes / 1000, 1)
+
     def _against_duckdb(
         self, source: Path, settings: dict[str, object], **others: Callable[[], Run]
     ) -> dict[str, Run]:
@@ -133,21 +175,21 @@ class Bench:
         os.sync()
         return self.folder / name
 
-    def _duckdb(self, source: Path) -> Run:
-        query = GROUP_BY.format(f"'{source}' GROUP BY ALL")
+    def _duckdb(self, source: Path, before: str = "", middle: str = "avg") -> Run:
+        query = GROUP_BY.format(f"'{source}' GROUP BY ALL").replace("avg", middle)
         code = f"import duckdb; duckdb.execute({f'''COPY ({query}) TO 'expected.parquet' '''!r})"
-        return python(self.folder, code)
+        return python(self.folder, before + code)
 
     def _backfill(self, settings: dict[str, object], **sections: object) -> Run:
         new_project(self.folder, {"s": {**STREAM, **settings}}, **sections)
         return tidegate(self.folder, "backfill", "--now", NOW)
 
-    def _check_points(self) -> None:
+    def _check_points(self, middle: str = "mean") -> None:
         tidegate(self.folder, "points", "s", "--output", "points.parquet")
         self._check(f"""
             SELECT start AT TIME ZONE 'UTC' AS day, dimensions ->> 'shop' AS shop,
                    dimensions ->> 'item' AS item, max(value) FILTER (metric = 'row_count') AS n,
-                   max(value) FILTER (metric = 'mean(v)') AS mean
+                   max(value) FILTER (metric = '{middle}(v)') AS mean
             FROM '{self.folder}/points.parquet' GROUP BY ALL""")
 
     def _sqlmesh(self, source: Path) -> Run:
@@ -178,7 +220,7 @@ class Bench:
 
 
 def main() -> int:
-    parts = ("parquet", "files", "detection", "postgres")
+    parts = ("parquet", "s3", "files", "detection", "postgres")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, metavar="|".join(parts))
     parser.add_argument("--repeats", type=int, default=3)

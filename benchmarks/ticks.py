@@ -1,20 +1,34 @@
 """Live ticks and the quick commands, as whole processes.
 
-python -m benchmarks.ticks
+    python -m benchmarks.ticks [--against PYTHON]
+
+PYTHON is the interpreter of another install, such as the last release's, to compare a tick with.
 """
 
+import argparse
 import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import duckdb
 
-from benchmarks.measure import Run, Scorecard, median_of, new_project, python, tidegate
+from benchmarks.measure import (
+    Run,
+    Scorecard,
+    in_turn,
+    median_of,
+    new_project,
+    python,
+    run,
+    tidegate,
+)
 from tidegate import Client
 
 
-def many_streams(folder: Path, card: Scorecard) -> None:
+def many_streams(folder: Path, card: Scorecard, other: str | None) -> None:
     print("500 streams, each on a CSV file of its own, with 5 policies")
     lines = "".join(f"2024-03-01 {hour:02}:{m:02},1\n" for hour in range(24) for m in range(60))
     streams = {}
@@ -23,21 +37,30 @@ def many_streams(folder: Path, card: Scorecard) -> None:
         settings = {"timestamp": "ts", "interval": "1h", "delay": f"{n % 5}m"}
         streams[f"s{n}"] = {"path": f"{n}.csv", "metrics": ["row_count", "sum(v)"], **settings}
     new_project(folder, streams)
-    hours = count(1)
-
-    def tick() -> Run:
-        return tidegate(folder, "collect", "--once", "--now", f"2024-03-01T{next(hours):02}:10")
-
-    print(f"  the first tick, which also checks and creates each stream: {tick()}")
-    later = median_of(3, tick)
+    ticks = {"this install": partial(_tick, sys.executable, folder, count(1))}
+    if other:
+        elsewhere = {name: {**s, "path": f"../{s['path']}"} for name, s in streams.items()}
+        ticks["the other"] = partial(
+            _tick, other, new_project(folder / "other", elsewhere), count(1)
+        )
+    print("The first tick, which also checks and creates each stream")
+    in_turn(1, ticks)
+    print("Later ticks")
+    later, *others = in_turn(3, ticks).values()
+    for theirs in others:
+        card.at_most("times the other's tick", later.seconds / theirs.seconds, 0.5)
     idle = median_of(3, lambda: tidegate(folder, "collect", "--once", "--now", "2024-03-01T04:30"))
     beam = median_of(3, lambda: python(folder, "import apache_beam"))
-    print(f"  a tick: {later}\n  with nothing due: {idle}\n  importing Beam alone: {beam}")
-    card.at_most("seconds for a tick", later.seconds, 15)
+    print(f"  with nothing due: {idle}\n  importing Beam alone: {beam}")
     print(f"  status: {median_of(3, lambda: tidegate(folder, 'status'))}")
     client = Client(folder / "tidegate.yaml")
     if any(client.points(name)["value"].to_pylist() != [60] * 8 for name in streams):
         raise RuntimeError("A stream's points are wrong.")
+
+
+def _tick(python: str, folder: Path, hours: Iterator[int]) -> Run:
+    now = f"2024-03-01T{next(hours):02}:10"
+    return run([python, "-m", "tidegate", "collect", "--once", "--now", now], folder)
 
 
 def long_history(folder: Path, card: Scorecard) -> None:
@@ -71,8 +94,9 @@ def long_history(folder: Path, card: Scorecard) -> None:
 
 
 def main() -> int:
-    card = Scorecard()
-    for benchmark in (many_streams, long_history):
+    parser, card = argparse.ArgumentParser(description=__doc__), Scorecard()
+    parser.add_argument("--against")
+    for benchmark in (partial(many_streams, other=parser.parse_args().against), long_history):
         with tempfile.TemporaryDirectory() as folder:
             benchmark(Path(folder), card)
     return int(card.missed > 0)

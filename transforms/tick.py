@@ -134,7 +134,7 @@ class ReadPartsFn(beam.DoFn):
         super().__init__()
         self._site, self._branches = site, branches
 
-    def process(self, parts: list[PartRef]) -> Iterator[PartRef]:
+    def process(self, parts: Any) -> Iterator[PartRef]:
         for report in live_parts.read_parts(self._site, parts):
             branch = self._branches[report.stream]
             yield TimestampedValue(report, offers.just_before_due(branch, report.snap))
@@ -156,7 +156,8 @@ def poll_once(
         | "Due streams" >> beam.Create([groups_of(records)], reshuffle=False)
         | "PollOnce" >> beam.ParDo(PollOnceFn(site, clock)).with_outputs(PARTS)
     )
-    polled[None].element_type, polled[PARTS].element_type = Reading, list[PartRef]
+    # Flink cannot pass a list through a Reshuffle in Beam's coder for lists.
+    polled[None].element_type, polled[PARTS].element_type = Reading, beam.typehints.Any
     branches = {record.id: branch_of(record.config.policy) for record in records}
     readings = _by_branch(polled[None], "Readings", branches)
     if not (branches := {r.id: branches[r.id] for r in records if may_have_parts(r.config)}):

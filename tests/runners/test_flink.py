@@ -366,7 +366,9 @@ def test_both_task_managers_read_parts_of_undated_files_and_none_twice(live, fli
     assert launcher.exit_status() == 0, launcher.said
 
     live.assert_exact()
-    (step,) = [v["id"] for v in flink.ask(f"jobs/{job_id}")["vertices"] if "ReadPart," in v["name"]]
+    steps = {each["name"]: each["id"] for each in flink.ask(f"jobs/{job_id}")["vertices"]}
+    step = next((steps[name] for name in steps if re.search(r"ReadPart\b", name)), None)
+    assert step, list(steps)
     tasks = flink.ask(f"jobs/{job_id}/vertices/{step}")["subtasks"]
     # One of the elements is no part, so a worker that had two has read one.
     assert len({t["taskmanager-id"] for t in tasks if t["metrics"]["read-records"] > 1}) == 2
