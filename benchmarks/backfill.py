@@ -90,7 +90,7 @@ class Bench:
             shutil.rmtree(lake)
             lake.mkdir()
             contenders = {
-                "a download, and DuckDB": partial(self._duckdb, lake / "*", DOWNLOAD),
+                "a download, and DuckDB": partial(self._duckdb, lake / "*.parquet", DOWNLOAD),
                 "Tidegate": partial(self._backfill, {"path": "s3://lake/*.parquet"}),
             }
             plain, ours = in_turn(self.repeats, contenders).values()

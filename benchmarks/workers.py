@@ -33,7 +33,7 @@ FROM tidegate_jobs
 
 def backfill(folder: Path, flink: runners.Flink, url: str, workers: int) -> float:
     """Return the seconds from the job's first part to its end."""
-    args = [*flink.args, f"--parallelism={workers}", f"--sdk_worker_parallelism={workers}"]
+    args = [*flink.args, f"--parallelism={workers}"]
     command = [sys.executable, "-m", "tidegate", "backfill", "--now", NOW, *args]
     pool, cores = psutil.Process(flink.worker_pool.process.pid), sorted(os.sched_getaffinity(0))
     turns, pinned = cycle(cores[:workers]), set(pool.children())
@@ -50,7 +50,7 @@ def backfill(folder: Path, flink: runners.Flink, url: str, workers: int) -> floa
                 for state, count, size in db.execute(_PROGRESS):
                     seen.setdefault(state, time.monotonic())
                     parts, stored = max(parts, count), max(stored, size)
-            time.sleep(0.2)
+            time.sleep(0.5 if "RUNNING" in seen else 0.1)
     if launcher.returncode:
         raise RuntimeError("The job failed.")
     took = seen.get("COMPLETE", time.monotonic()) - seen["RUNNING"]
@@ -69,13 +69,17 @@ def _pin(worker: psutil.Process, core: int) -> None:
 def two_cores_give(folder: Path) -> float:
     """Return the speed-up of this machine itself: of two processes that share nothing."""
     files = [str(folder / "0.parquet")] * 6
-    scan = f"SELECT ts::DATE, shop, item, avg(v) FROM read_parquet({files}) GROUP BY ALL"
-    code = f"import duckdb; duckdb.connect(config={{'threads': 1}}).sql({scan!r}).execute()"
+    scan = f"SELECT max(ts), shop, item, avg(v) FROM read_parquet({files}) GROUP BY ALL"
+    code = f"import duckdb; duckdb.connect(config={{'threads': 1}}).sql({scan!r}).fetchall()"
     took = []
     for count in (1, 2):
         began = time.monotonic()
-        for process in [subprocess.Popen([sys.executable, "-c", code]) for _ in range(count)]:
-            process.wait()
+        for process in [
+            subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.DEVNULL)
+            for _ in range(count)
+        ]:
+            if process.wait():
+                raise RuntimeError("DuckDB failed.")
         took.append((time.monotonic() - began) / count)
     return took[0] / took[1]
 

@@ -228,6 +228,14 @@ def test_a_row_that_strayed_into_a_chunk_that_is_staged_already_is_counted(proje
     assert project.rows("notices", "s") == []
 
 
+@pytest.mark.parametrize("metric", ["row_count", "unique_count(ts)"])
+def test_a_row_that_strayed_into_a_chunk_with_no_file_is_counted(project, metric):
+    days(project, "28", "30", history_start="2023-12-01", chunk="10d", metrics=[metric])
+    project.write("in/2023-12-25.csv", "ts", "2023-12-25 12:00", "2023-12-02 13:00")
+    project.run("backfill", now=NOW)
+    assert [start[8:10] for start, _ in project.values(metric=metric)] == ["02", "25", "28", "30"]
+
+
 def test_files_that_are_compacted_during_a_job_are_neither_missed_nor_counted_twice(project):
     days(project, path="in/*.csv")
     opened, job = started(project)

@@ -182,6 +182,19 @@ def test_a_second_collector_does_not_wait_for_the_first_ones_read(project):
     assert reads.get(job.store, job.record.id, "collect") is None
 
 
+def test_a_read_that_a_later_one_has_overtaken_is_dropped_unless_the_clock_was_set_back(project):
+    files(project, "10", 1, 20, rows=False)
+    job = Job(project)
+    reports = job.reports("11:00")
+    project.collect("2024-03-01T11:30:00Z")
+    job.replay(one_by_one(Script(), reports))
+    assert [bucket["attempts"] for bucket in project.rows("buckets", "s")] == [1]
+
+    files(project, "10", 1, 20)
+    project.collect("2024-03-01T11:10:00Z")
+    assert sums(project) == [("10:00", 21)]
+
+
 def test_a_streaming_jobs_bundle_does_not_wait_for_a_part(project, work):
     files(project, "10", 1, 20)
     job, answer = Job(project), threading.Event()

@@ -73,6 +73,8 @@ def main() -> NoReturn:
         # A terminal keeps its own encoding. A file or a pipe gets one that can hold any value.
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    # Arrow's allocator otherwise gives memory back after 10 ms, and a scan then asks for it again.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")
     startup.owns_process = True
     status = run_command()
     gc.freeze()

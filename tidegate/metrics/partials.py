@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 from tidegate import frames
 from tidegate.errors import TidegateError
 from tidegate.frames import DIMENSIONS, ROWS
-from tidegate.metrics import Metric, formulas
+from tidegate.metrics import Metric, formulas, long_sums
 from tidegate.metrics.records import Statistic
 from tidegate.values.arrays import Floats, Integers, Mask, mask
 from tidegate.values.numbers import MOST_PLACES, places, rounded
@@ -158,9 +158,14 @@ class Partials:
     def grouped(self, groups: Groups) -> dict[str, Floats]:
         merged = {}
         with np.errstate(all="ignore"):
-            for name, values in groups.columns.items():
-                statistic, metric = self._columns[name]
-                merged[name] = statistic.merge(replace(groups, field=metric.column), values)
+            for name, (statistic, metric) in self._columns.items():
+                if (values := groups.columns.get(name)) is None:
+                    continue
+                if (more := long_sums.remainder_of(name)) in groups.columns:
+                    given = values, groups.columns[more], groups.of_row, groups.size
+                    merged[name], merged[more] = long_sums.merged(*given)
+                else:
+                    merged[name] = statistic.merge(replace(groups, field=metric.column), values)
         return merged
 
     def merge(self, parts: Sequence[pa.Table]) -> pa.Table:
@@ -219,6 +224,15 @@ class Partials:
     def _unmeasured(self, totals: pa.Table) -> list[str]:
         have = set(totals.column_names)
         return [m.name for m in self._metrics if not _statistics(m).keys() <= have]
+
+
+def concat(totals: Sequence[pa.Table]) -> pa.Table:
+    """Join totals end to end. Only some may have remainders."""
+    return pa.concat_tables(totals, promote_options="default")
+
+
+def sum_column(field: str) -> str:
+    return _column(formulas.SUM, field)
 
 
 def finished_column(metric: Metric) -> str:

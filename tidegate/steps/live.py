@@ -151,10 +151,10 @@ def _poll(
             return stage(store, before, now, wanted, closed, lambda some: source.read(some, now))
         if not source.skips and due[-1].snap >= before.first_unread:
             wanted += policy.buckets(due[-1].snap + 1, policy.last_due(now) + 1, MOST_AT_A_SCAN)
-        with live_reads.begun(store, record, source, wanted, due[0].snap, now, spread) as (
-            read,
-            parts,
-        ):
+        # With a clock that was set back, the read would seem overtaken when its parts met.
+        spread &= all(entry.read_at <= now for entry in before.opened)
+        begun = live_reads.begun(store, record, source, wanted, due[0].snap, now, spread)
+        with begun as (read, parts):
             if parts:
                 return Poll(before, parts=parts)
             return stage(store, before, now, read.request.buckets, closed, read.result)

@@ -84,7 +84,7 @@ def fence(store: Store, stream_id: int, lease: Lease) -> StreamRecord:
 
 def begin_chunk(store: Store, stream_id: int, lease: Lease) -> tuple[StreamRecord, str | None]:
     """Mark the job RUNNING. Also return the error of an earlier chunk, which stops the rest."""
-    with store.write() as db:
+    with store.write(synced=False) as db:
         record = fence(store, stream_id, lease)
         update(store, stream_id, state=JobState.RUNNING)
         return record, db.scalar(select(jobs.c.error).where(jobs.c.stream_id == stream_id))

@@ -126,6 +126,25 @@ def test_large_sums_of_decimals_keep_their_last_cent(tmp_path):
     assert read(tmp_path, metrics=["sum(v)"]).points == {"03-01 00:00": 2999999973000.0}
 
 
+@pytest.mark.parametrize("kind", [pa.int64(), pa.decimal128(38, 18)], ids=str)
+@pytest.mark.parametrize("seed", range(4))
+def test_typed_numbers_that_cancel_out_leave_their_exact_sum(tmp_path, kind, seed):
+    rng, unit = random.Random(seed), 1 if kind == pa.int64() else Decimal("0.01")
+    large = [rng.randrange(2**62) * unit for _ in range(50)]
+    values = rng.sample([*large, *(-value for value in large), 7 * unit, None], 102)
+    for n, some in enumerate([values[:1], values[1:40], values[40:], [5 * unit]]):
+        rows = pa.table({"ts": [datetime(2024, 3, 1)] * len(some), "v": pa.array(some, kind)})
+        pq.write_table(rows, tmp_path / f"{n}.parquet", row_group_size=9)
+    found = read(tmp_path, metrics=["sum(v)"], window="2h").points
+    assert set(found.values()) == {float(12 * unit)}
+
+
+def test_the_two_zeros_of_a_float_are_one_value(tmp_path):
+    rows = pa.table({"ts": [datetime(2024, 3, 1)] * 3, "v": [0.0, -0.0, -0.05]})
+    pq.write_table(rows, tmp_path / "a.parquet")
+    assert read(tmp_path, metrics=["unique_count(v)"]).points == {"03-01 00:00": 2}
+
+
 def test_ids_are_counted_once_though_files_hold_them_as_integers_and_as_text(tmp_path):
     ids = [2**62 + 1, 2**62 + 2]
     pq.write_table(pa.table({"ts": [datetime(2024, 3, 1)] * 2, "id": ids}), tmp_path / "a.parquet")

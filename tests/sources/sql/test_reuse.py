@@ -1,13 +1,16 @@
-"""A worker's polls share their connections to PostgreSQL."""
+"""A worker's polls share their connections."""
 
 from contextlib import closing, nullcontext, suppress
 
 import psycopg
 import pytest
 
+from tests.sources.sql.engines import counts, engine_fixture
 from tidegate.errors import SourceError
 from tidegate.sources.sql import reuse
 from tidegate.sources.sql.postgres import Postgres, PostgresConnection
+
+engine = engine_fixture("postgres", "redshift", "snowflake", "bigquery")
 
 
 @pytest.fixture
@@ -44,3 +47,20 @@ def test_one_that_failed_or_was_cut_off_costs_no_read(backend, postgres_url):
         db.execute("SELECT pg_terminate_backend(%s, 60000)", [cut_off])
 
     assert len({failed, cut_off, backend(reusing=True)}) == 3
+
+
+def test_two_streams_share_one_connection_and_see_new_rows(engine, monkeypatch):
+    engine.load("t", {"ts": "zoned"}, [("2024-03-01 12:00:00+00:00",)])
+    sources, opened = [engine.source("t", name=name) for name in "ab"], []
+    kind = type(sources[0]._warehouse)
+    connect = kind._connect
+    monkeypatch.setattr(kind, "_connect", lambda self: opened.append(1) or connect(self))
+
+    with closing(reuse.Connections()) as connections, connections.in_use():
+        with sources[0]:
+            assert counts(sources[0]) == [1, 0, 0]
+        engine.run(f"INSERT INTO {engine.prefix}t SELECT * FROM {engine.prefix}t")
+        with sources[1]:
+            assert counts(sources[1]) == [2, 0, 0]
+
+    assert len(opened) == 1

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tidegate import frames
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import SourceError
-from tidegate.metrics.partials import Partials
+from tidegate.metrics.partials import Partials, concat
 from tidegate.metrics.slices import SLICE, Slices
 from tidegate.objects import FileVersion
 from tidegate.rules.policy import Bucket
@@ -66,7 +66,7 @@ class Finisher:
             some = [table.filter(pc.is_in(table[SLICE], snaps)) for table in found]
             if self._request.arrivals:
                 return Result(arrivals.summed(some).rename_columns({SLICE: frames.SNAP}))
-            totals = pa.concat_tables(some) if some else None
+            totals = concat(some) if some else None
         else:
             totals = by_bucket(stream, tables(parts, *slices.edges[[0, -1]].tolist()), slices)
         if totals is None:

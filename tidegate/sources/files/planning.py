@@ -55,7 +55,7 @@ class FilePart(Part):
     @property
     def order(self) -> tuple[str, list[int]]:
         """Parts are merged in the order of their files, whoever read them and when."""
-        return self.inputs[0].file.location, self.inputs[0].groups or []
+        return next(((each.file.location, each.groups or []) for each in self.inputs), ("", []))
 
 
 @cache
@@ -182,7 +182,9 @@ class Planner:
             if (sizes * (hi - lo)).sum() <= _MOST_REREAD * sizes.sum():
                 break
         for n, run in enumerate(runs):
-            if some := [units[i] for i in np.flatnonzero((lo <= n) & (n < hi))]:
+            some = [units[i] for i in np.flatnonzero((lo <= n) & (n < hi))]
+            # Rows may have strayed into a run that has no file of its own.
+            if some or self._finder.has_neighbours:
                 buckets: list[Bucket] = [bucket for chunk in run for bucket in chunk]
                 inputs = self._inputs([u._replace(groups=None) for u in some], Coverage(buckets))
                 first, last, whole = (

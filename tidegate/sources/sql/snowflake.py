@@ -134,11 +134,13 @@ class Snowflake(Warehouse[SnowflakeConnection]):
 
     def _resume(self, connection: Any) -> None:
         with connection.cursor() as cursor:
-            cursor.execute(f"ALTER SESSION SET QUERY_TAG = 'tidegate {self.label}'")
+            cursor.execute("SELECT 1")
 
     def _fetch(self, connection: Any, sql: str) -> "pa.Table":
         with connection.cursor() as cursor:
-            cursor.execute(sql, timeout=self.config.timeout)
+            # The session may have been opened for another stream.
+            tag = {"QUERY_TAG": f"tidegate {self.label}"}
+            cursor.execute(sql, timeout=self.config.timeout, _statement_params=tag)
             return cursor.fetch_arrow_all(force_return_table=True, force_microsecond_precision=True)
 
     def _columns(self, connection: Any, relation: str) -> list[Column]:

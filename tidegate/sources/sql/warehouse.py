@@ -150,7 +150,7 @@ class Warehouse(ABC, Generic[C]):
     def close(self) -> None:
         """Let go of the connection. The next query takes another."""
         if self._connection and (shared := reuse.current.get()):
-            shared.keep(self.config, self._connection)
+            shared.keep(self.config.model_dump_json(), self._connection)
             self._connection = None
         self._disconnect()
 
@@ -161,7 +161,7 @@ class Warehouse(ABC, Generic[C]):
 
     def _open(self) -> reuse.Connection:
         shared = reuse.current.get()
-        while shared and (idle := shared.take(self.config)):
+        while shared and (idle := shared.take(self.config.model_dump_json())):
             with suppress(Exception):
                 if not reuse.is_old(idle):
                     self._resume(idle.driver)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tidegate.config.stream import StreamConfig
 from tidegate.frames import DIMENSIONS
 from tidegate.metrics.grouping import Grouping
-from tidegate.metrics.partials import Partials
+from tidegate.metrics.partials import Partials, concat
 from tidegate.metrics.slices import SLICE, Slices
 from tidegate.sources.base import limit_series
 
@@ -47,10 +47,10 @@ def _gathered(partials: Partials, tables: Iterable[pa.Table], slices: Slices) ->
         inside = (starts >= slices.edges[0]) & (starts < slices.edges[-1])
         held.append(table if inside.all() else table.filter(inside))
         if (rows := rows + len(held[-1])) > most:
-            held = [_merged(partials, pa.concat_tables(held))]
+            held = [_merged(partials, concat(held))]
             rows = len(held[0])
             most = max(most, 2 * rows)
-    return pa.concat_tables(held) if rows else None
+    return concat(held) if rows else None
 
 
 def _merged(partials: Partials, totals: pa.Table) -> pa.Table:

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tidegate import frames
+from tidegate.metrics import long_sums
 from tidegate.metrics.grouping import Grouping
-from tidegate.metrics.partials import Cells, Partials
+from tidegate.metrics.partials import Cells, Partials, concat, sum_column
 from tidegate.metrics.slices import SLICE, Slices
 from tidegate.sources.base import limit_series
 from tidegate.sources.files.scanning.projection import Projection
@@ -38,7 +39,15 @@ class Tally:
             return Cells(rows.values[alias], rows.places.get(alias, 0))
 
         columns = self._partials.of_cells(lambda m: cells(self._aliases[m.name]), rows.length)
-        return self._table(Grouping([rows.slices, *rows.dimensions], rows.length), columns)
+        grouping = Grouping([rows.slices, *rows.dimensions], rows.length)
+        table = self._table(grouping, columns)
+        for field, values in rows.unrounded.items():
+            if (name := sum_column(field)) in columns:
+                exact = long_sums.of_rows(values, grouping.of_row, grouping.size)
+                sums, remainders = (pa.array(each[grouping.present]) for each in exact)
+                table = table.set_column(table.column_names.index(name), name, sums)
+                table = table.append_column(long_sums.remainder_of(name), remainders)
+        return table
 
     def add(self, table: pa.Table) -> None:
         self._held.append(table)
@@ -55,7 +64,7 @@ class Tally:
             self._emit(self._merged() if self._held[1:] else self._held[0])
 
     def _merged(self) -> pa.Table:
-        table, keys = pa.concat_tables(self._held), 1 + len(self._stream.dimensions)
+        table, keys = concat(self._held), 1 + len(self._stream.dimensions)
         grouping = Grouping([table.column(0).to_numpy(), *table.columns[1:keys]], len(table))
         return self._table(grouping, {n: table[n].to_numpy() for n in table.column_names[keys:]})
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidegate.errors import ConfigError, SourceError, TidegateError, suggest
+from tidegate.metrics import long_sums
 from tidegate.metrics.slices import NOWHERE, Slices
 from tidegate.sources.files.formats.pieces import TYPED, Piece
 from tidegate.sources.files.scanning.opening import Opener, Run
 from tidegate.sources.files.scanning.projection import Projection
 from tidegate.sources.files.scanning.provenance import InputFile, Provenance
-from tidegate.sources.files.scanning.typed import TypedColumns, shape
+from tidegate.sources.files.scanning.typed import TypedColumns, kind_of, shape
 from tidegate.sources.parts import Request
 from tidegate.values import digits, numbers
 from tidegate.values.arrays import Integers, Mask, mask
@@ -51,6 +52,8 @@ class Rows:
     """By the aliases of `Projection`."""
     places: dict[str, int]
     """By alias, the decimal places that spell all its numbers."""
+    unrounded: dict[str, pa.Array]
+    """By column, typed integers and decimals whose doubles are too short to add."""
     arrived: pa.Array | None
     """In epoch microseconds, if the request asks."""
 
@@ -62,6 +65,7 @@ class Rows:
             [values.filter(chosen) for values in self.dimensions],
             {alias: values.filter(chosen) for alias, values in self.values.items()},
             self.places,
+            {name: values.filter(chosen) for name, values in self.unrounded.items()},
             self.arrived and self.arrived.filter(chosen),
         )
 
@@ -235,6 +239,12 @@ class Scan:
             list(map(batch.dimension, stream.dimensions)),
             values,
             places,
+            {
+                name: batch.columns[name]
+                for name, alias in self._projection.numbers.items()
+                if kind_of(batch.columns[name].type) in ("integer", "decimal")
+                and long_sums.are_needed(values[alias], places.get(alias, 0))
+            },
             arrival if request and request.arrivals else None,
         )
         return converted if keep.all() else converted.only(np.resize(keep, batch.length))
@@ -273,6 +283,8 @@ class Scan:
                 values[alias] = raw
             elif "text" not in inputs and pa.types.is_signed_integer(raw.type):
                 values[alias] = raw.cast(pa.int64())
+            elif "text" not in inputs and pa.types.is_floating(raw.type):
+                values[alias] = pc.replace_substring_regex(batch.text(name), r"^-0\.0$", "0.0")
             else:
                 values[alias] = batch.text(name)
         return values, places

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
+from threading import Lock
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
+from tidegate.config import digests
 from tidegate.errors import ConfigError
 from tidegate.metrics.slices import NOWHERE, Slices
-from tidegate.objects import Changed, FileVersion
+from tidegate.objects import Changed
 from tidegate.rules.durations import DAY
 from tidegate.sources.files.formats import ranged
 from tidegate.sources.files.formats.base import format_by_name
@@ -154,9 +156,6 @@ class Surveys:
     def __init__(self, projection: Projection) -> None:
         self._projection = projection
         self._layout: Layout | None = None
-        self._known = LRUCache[FileVersion, Survey](
-            _MOST_GROUPS_CACHED, lambda s: len(s.groups) + 1
-        )
 
     def is_parquet(self, file: File) -> bool:
         """Whether its name, or else the setting, says that a file is Parquet with no wrapping."""
@@ -171,18 +170,21 @@ class Surveys:
             return None
 
     def of(self, footer: ranged.Footer | None) -> Survey | None:
-        if footer is None:
+        try:
+            return self._survey(footer) if footer else None
+        except (pa.ArrowException, OSError, ConfigError):
+            # Reading it whole words the fault.
             return None
-        if (survey := self._known.get(footer.entry)) is None:
-            try:
-                survey = self._survey(footer)
-            except (pa.ArrowException, OSError, ConfigError):
-                # Reading it whole words the fault.
-                return None
-            if len(survey.groups) < _MOST_GROUPS_CACHED:
-                self._known[footer.entry] = survey
-        return survey
 
+    @cached_property
+    def _meaning(self) -> str:
+        return digests.meaning(self._projection.stream)
+
+    @cached(
+        LRUCache(_MOST_GROUPS_CACHED, lambda survey: 1 + len(survey.groups)),
+        key=lambda self, footer: (self._meaning, footer.entry),
+        lock=Lock(),
+    )
     def _survey(self, footer: ranged.Footer) -> Survey:
         metadata, layout = footer.metadata, self._layout
         if layout is None or not layout.schema.equals(metadata.schema):
