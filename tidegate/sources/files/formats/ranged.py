@@ -26,7 +26,7 @@ _STREAMED_BYTES = 8 * 2**20
 _MAGIC = b"PAR1"
 
 Range = tuple[int, int]
-Fetch = Callable[[FileVersion, Sequence[Range]], dict[Range, bytes]]
+Fetch = Callable[[FileVersion, Sequence[Range]], dict[Range, pa.Buffer]]
 
 
 class Footer(NamedTuple):
@@ -66,7 +66,7 @@ def footer_of(entry: FileVersion) -> Footer | None:
     return Footer(entry, metadata, tail if len(tail) == size else b"")
 
 
-def fetch(entry: FileVersion, ranges: Sequence[Range]) -> dict[Range, bytes]:
+def fetch(entry: FileVersion, ranges: Sequence[Range]) -> dict[Range, pa.Buffer]:
     """Read some ranges. Those that lie close together share a request."""
     runs: list[list[Range]] = []
     for start, stop in sorted(ranges):
@@ -74,9 +74,9 @@ def fetch(entry: FileVersion, ranges: Sequence[Range]) -> dict[Range, bytes]:
         if not (near and objects.is_remote(entry.location)):
             runs.append([])
         runs[-1].append((start, stop))
-    found: dict[Range, bytes] = {}
+    found: dict[Range, pa.Buffer] = {}
     for run in runs:
-        data = objects.read_range(entry, first := run[0][0], run[-1][1])
+        data = pa.py_buffer(objects.read_range(entry, first := run[0][0], run[-1][1]))
         found |= {(start, stop): data[start - first : stop - first] for start, stop in run}
     return found
 
@@ -85,7 +85,7 @@ def batches(
     footer: Footer,
     columns: Mapping[int, Sequence[str]],
     dictionaries: Collection[str],
-    fetched: dict[Range, bytes] | None,
+    fetched: dict[Range, pa.Buffer] | None,
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Decode some row groups' columns. With nothing `fetched`, they are read as it goes."""
     file = _Ranges(footer.entry, fetched or {})
@@ -106,7 +106,7 @@ def batches(
 class _Ranges(io.RawIOBase):
     """A file of which some ranges are at hand."""
 
-    def __init__(self, entry: FileVersion, fetched: dict[Range, bytes]) -> None:
+    def __init__(self, entry: FileVersion, fetched: dict[Range, pa.Buffer]) -> None:
         self._entry, self._fetched, self._at = entry, fetched, 0
         self.error: OSError | None = None
 
@@ -117,7 +117,7 @@ class _Ranges(io.RawIOBase):
         self._at = (0, self._at, self._entry.size)[whence] + offset
         return self._at
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int = -1) -> pa.Buffer:
         start, self._at = self._at, min(self._at + size, self._entry.size)
         if start >= self._at:
             return b""

@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from threading import Semaphore
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,13 +30,16 @@ from tidegate.sources.files.scanning.surveys import Survey, Surveys
 THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
 
 _RUN_BYTES = 16 * 2**20
-"""Row groups are fetched and decoded in runs of about this size in memory."""
+"""Row groups are fetched and decoded in runs of about this size in memory;
+twice that from an object store."""
 _HUGE_BYTES = 128 * 2**20
 """A larger row group is decoded a piece at a time."""
 _CHEAP_BYTES = 2**20
 """From an object store, this much is fetched sooner than a second request is answered."""
 
 _WORTH_A_THREAD = 20_000
+
+_cores = Semaphore(THREADS)
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each batch's
 # arrays come from the kernel afresh, which takes a third of a scan.
@@ -107,14 +111,14 @@ class Opener:
                     raise Changed(f"{each.file.location} changed while it was read")
                 others.append(each)
                 continue
-            layout = survey.layout
+            layout, remote = survey.layout, objects.is_remote(each.file.location)
             each.extent, each.listed_rows = survey.extent, footer.metadata.num_rows
             no_rows = [with_partitions(layout.no_rows, layout.missing, each.file.location)]
             yield Run(each, no_rows.copy)
             if slices:
                 groups = survey.needed(each.file, slices) if each.groups is None else each.groups
                 sizes = np.array([1 + survey.groups[n].decoded for n in groups], np.int64)
-                runs = [groups[lot] for lot in lots(sizes, _RUN_BYTES)]
+                runs = [groups[lot] for lot in lots(sizes, _RUN_BYTES * (1 + remote))]
             else:
                 # The types of a plain file say all that its values could, except to `where`.
                 telling = not survey.plain or self._projection.stream.where
@@ -125,7 +129,8 @@ class Opener:
                 pieces = self._row_groups(footer, survey, run, slices, fetch)
                 large = sum(survey.groups[n].rows for n in run) >= _WORTH_A_THREAD
                 if aside and large and not huge and survey.vouches_for(each.file):
-                    yield Run(each, pool.submit(aside, each, pieces).result, is_reduced=True)
+                    reduced = pool.submit(_on_a_core, aside, each, pieces)
+                    yield Run(each, reduced.result, is_reduced=True)
                 elif slices and not huge and not footer.contents:
                     decoded: Future[list[Piece]] = pool.submit(list, pieces)
                     yield Run(each, decoded.result)
@@ -188,6 +193,13 @@ class Opener:
             if not objects.is_remote(opened.location):
                 each.file = each.file._replace(entry=opened.entry)
             yield from self._decoder.pieces(opened)
+
+
+def _on_a_core(aside: Aside, each: InputFile, pieces: Iterator[Piece]) -> list[Any]:
+    """More threads fetch than there are cores, so each waits for one once it has its bytes."""
+    first = list(islice(pieces, 1))
+    with _cores:
+        return aside(each, chain(first, pieces))
 
 
 def _ahead(items: Iterator[T], count: int) -> Iterator[T]:

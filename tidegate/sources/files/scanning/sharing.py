@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, TidegateError
 from tidegate.objects import FileVersion, is_remote
@@ -49,7 +51,7 @@ class SharedFiles:
                 spelt |= projection.settings.keys() - projection.only_numbers
         self._decoder = Decoder(streams[0], list(wanted), wanted.keys() - spelt)
         self._parsed: dict[FileVersion, Parsed | None] = {}
-        self._chunks: dict[tuple[FileVersion, ranged.Range], Callable[[], bytes]] = {}
+        self._chunks: dict[tuple[FileVersion, ranged.Range], Callable[[], pa.Buffer]] = {}
         self._spool = Spool()
 
     def parsed(
@@ -76,7 +78,7 @@ class SharedFiles:
 
     def fetch(
         self, entry: FileVersion, ranges: Sequence[ranged.Range]
-    ) -> dict[ranged.Range, bytes]:
+    ) -> dict[ranged.Range, pa.Buffer]:
         new = [each for each in ranges if (entry, each) not in self._chunks]
         for each, data in ranged.fetch(entry, new).items():
             self._chunks[entry, each] = self._spool.keep(data, len(data))
