@@ -12,7 +12,6 @@ marks a point that was not measured, because the stream did not have that metric
 """
 
 import hashlib
-import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -119,7 +118,10 @@ def between(frame: pa.Table, lo: int, hi: int) -> pa.Table:
 
 
 def only(frame: pa.Table, snaps: Iterable[int]) -> pa.Table:
-    return frame.filter(pc.is_in(frame[SNAP], pa.array(list(snaps), pa.int64())))
+    rows = np.flatnonzero(np.isin(frame[SNAP].to_numpy(), np.fromiter(snaps, np.int64)))
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return frame.slice(rows[0], len(rows))
+    return frame.take(rows)
 
 
 def without(frame: pa.Table, snaps: Iterable[int]) -> pa.Table:
@@ -188,10 +190,10 @@ def values(frame: pa.Table, column: str) -> NDArray[np.float64]:
 def to_bytes(table: pa.Table) -> bytes:
     """Serialise as an Arrow IPC stream, compressed where that pays."""
     options = pa.ipc.IpcWriteOptions(compression="zstd" if table.nbytes > 4096 else None)
-    sink = io.BytesIO()
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_table(table.combine_chunks())
-    return sink.getvalue()
+    return bytes(sink.getvalue())
 
 
 def from_bytes(data: bytes) -> pa.Table:

@@ -12,6 +12,7 @@ from apache_beam.transforms import trigger, window
 
 from tidegate.config.events import event_stream
 from tidegate.errors import ConfigError
+from tidegate.rules.branches import shard_of
 from tidegate.rules.grid import Grid
 from tidegate.rules.policy import Policy
 from tidegate.rules.readings import Reading
@@ -113,9 +114,10 @@ class WindowByPolicy(beam.PTransform):
 
 
 def _by_bucket(reading: Reading) -> tuple[str, Reading]:
-    return f"{reading.stream}/{reading.snap}", reading
+    # A runner's cost is by the key, so streams share them.
+    return f"{shard_of(reading.stream)}/{reading.snap}", reading
 
 
 def _newest(pane: tuple[str, Iterable[Reading]]) -> Iterator[Reading]:
-    if readings := list(pane[1]):
-        yield max(readings, key=lambda r: (r.overdue, r.epoch, r.attempt, r.cursor))
+    oldest_first = sorted(pane[1], key=lambda r: (r.overdue, r.epoch, r.attempt, r.cursor))
+    yield from {reading.stream: reading for reading in oldest_first}.values()

@@ -44,6 +44,9 @@ def load_arrow() -> None:
 
         # At its first array it looks for pandas, once.
         pa.array([0])
+    if owns_process:
+        # It would start a thread for each block of CSV, to catch a Ctrl-C that the command handles.
+        pa.enable_signal_handlers(False)
 
 
 def load_beam() -> None:

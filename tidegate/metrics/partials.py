@@ -228,7 +228,7 @@ class Partials:
 
 def concat(totals: Sequence[pa.Table]) -> pa.Table:
     """Join totals end to end. Only some may have remainders."""
-    return pa.concat_tables(totals, promote_options="default")
+    return pa.concat_tables(totals, promote_options="default") if totals[1:] else totals[0]
 
 
 def sum_column(field: str) -> str:

@@ -4,6 +4,7 @@ A bucket is a run of slices, and its totals are theirs merged, however the bucke
 column `slice` holds a slice's start, in epoch seconds.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -29,6 +30,10 @@ class Slices:
             self.edges = np.union1d(self.starts, self.ends)
 
     @cached_property
+    def _edge_list(self) -> list[int]:
+        return list(self.edges.tolist())
+
+    @cached_property
     def _numbers(self) -> Integers:
         """The number of an instant's slice, by the count of edges that it has reached."""
         open_after = self.starts.searchsorted(self.edges, "right")
@@ -38,8 +43,9 @@ class Slices:
 
     def holding(self, first: int, last: int) -> int | None:
         """Return the number that the seconds from `first` to `last` share, if they do."""
-        lo, hi = self.edges.searchsorted([first, last], "right")
-        return int(self._numbers[lo]) if lo == hi else None
+        reached = bisect_right(self._edge_list, first)
+        same = reached == bisect_right(self._edge_list, last, reached)
+        return int(self._numbers[reached]) if same else None
 
     def numbers(self, micros: Integers) -> Integers:
         """Return the number of each instant's slice."""

@@ -13,6 +13,7 @@ from tidegate.errors import Fenced
 from tidegate.rules import spans
 from tidegate.rules.gathering import PartRef
 from tidegate.rules.policy import Bucket
+from tidegate.sources import may_have_parts
 from tidegate.sources.parts import PartedSource, Read, Request
 from tidegate.steps.shelf import StoredShelf, serves
 from tidegate.store import Store, StreamRecord, leases, reads, streams
@@ -37,7 +38,8 @@ def begun(
 
     `oldest` is the first of the buckets that is open.
     """
-    done, request, earlier = [], Request([wanted], now), reads.get(store, record.id, "collect")
+    done, request = [], Request([wanted], now)
+    earlier = reads.get(store, record.id, "collect") if may_have_parts(record.config) else None
     if earlier and leases.read_lease(record.id) in leases.held(store, leases.READS):
         # Another collector's, which may never end. The ledger takes the first to finish.
         earlier, spread = None, False

@@ -1,10 +1,11 @@
 """The store, as the shelf on which a read's parts meet."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
+from cachetools import LRUCache
 
 from tidegate.config import digests
 from tidegate.errors import Fenced
@@ -16,6 +17,10 @@ from tidegate.sources.parts import Part, PartedSource
 from tidegate.store import Store, StreamRecord, reads
 from tidegate.store.reads import Block, ReadRecord, StoredPart
 
+# A part of a thousand files is slow to decode, and each of its chunks asks for it several times.
+_decoded: MutableMapping[str, Part] = LRUCache(64)
+_decoding = Lock()
+
 
 class StoredShelf:
     """`fence` takes the stream's lock for the enclosing write, or raises `Fenced`."""
@@ -24,7 +29,7 @@ class StoredShelf:
         self, store: Store, read: ReadRecord, source: PartedSource[Any], fence: Callable[[], object]
     ) -> None:
         self._store, self.read, self._fence = store, read, fence
-        self._encode, self._decode = source.encode, lru_cache(64)(source.decode)
+        self._source = source
 
     def parts(self, first: int = -END, last: int = END) -> list[Part]:
         return [self._decode(p.body) for p in reads.parts(self._store, self.read, first, last)]
@@ -60,7 +65,16 @@ class StoredShelf:
         """Called in the transaction that stores a part."""
 
     def _stored(self, part: Part) -> StoredPart:
-        return StoredPart(part.name, part.first, part.last, part.done, self._encode(part))
+        body = self._source.encode(part)
+        with _decoding:
+            _decoded[body] = part
+        return StoredPart(part.name, part.first, part.last, part.done, body)
+
+    def _decode(self, body: str) -> Part:
+        with _decoding:
+            if (part := _decoded.get(body)) is None:
+                part = _decoded[body] = self._source.decode(body)
+        return part
 
 
 def serves(earlier: ReadRecord, record: StreamRecord, wanted: Sequence[Span]) -> bool:

@@ -20,6 +20,7 @@ from tidegate.store.schema import streams
 
 # Built once: building a statement costs more than running it, and these run for every bucket.
 _BY_ID = select(streams).where(streams.c.id == bindparam("stream_id"))
+_NAMES = [str(column.name) for column in streams.c]
 _LOCK = _BY_ID.with_for_update()
 _UPDATE = update_rows(streams).where(streams.c.id == bindparam("stream_id"))
 _TAKE_SEQS = _UPDATE.values(seq=streams.c.seq + bindparam("count")).returning(streams.c.seq)
@@ -90,8 +91,8 @@ def _metrics(encoded: str) -> dict[str, Metric]:
 
 
 def _record(row: Row[Any]) -> StreamRecord:
-    fields = row._asdict()
-    fields["metrics"] = _metrics(row.metrics)
+    fields = dict(zip(_NAMES, row, strict=True))
+    fields["metrics"] = _metrics(fields["metrics"])
     return StreamRecord(config=decode_config(fields.pop("definition")), **fields)
 
 

@@ -29,7 +29,8 @@ from tidegate.sources.parts import Request, Tables
 class Finisher:
     def __init__(self, request: Request, buckets: Sequence[Bucket], finder: Finder) -> None:
         self._request, self._buckets, self._finder = request, buckets, finder
-        self._stream, self._slices = finder.stream, Slices(buckets)
+        whole = len(buckets) == len(request.buckets)
+        self._stream, self._slices = finder.stream, request.slices if whole else Slices(buckets)
 
     def result(self, parts: Sequence[FilePart], tables: Tables, index: FileIndex) -> Result:
         lo, hi = self._buckets[0].snap, self._buckets[-1].snap

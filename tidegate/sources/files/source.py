@@ -78,7 +78,7 @@ class FileSource(PartedSource[FilePart]):
 
     def encode(self, part: FilePart) -> str:
         # Not pydantic's own JSON, which cannot hold a name that is not valid Unicode.
-        return json.dumps(codec().dump_python(part), default=sorted)
+        return json.dumps(codec().dump_python(part, exclude_defaults=True), default=sorted)
 
     def decode(self, encoded: str) -> FilePart:
         return codec().validate_python(json.loads(encoded))

@@ -24,11 +24,16 @@ def by_bucket(stream: StreamConfig, tables: Iterable[pa.Table], slices: Slices) 
     partials = Partials(stream.parsed_metrics, stream.max_series)
     if (totals := _gathered(partials, tables, slices)) is None:
         return None
+    starts = totals[SLICE].to_numpy()
+    if np.array_equal(starts, slices.starts) and np.array_equal(slices.ends, slices.edges[1:]):
+        # Each bucket has one slice and one series, as most live reads do.
+        limit_series(stream, starts[0], 1)
+        return totals.set_column(0, SLICE, pa.array(slices.snaps))
     distinct = pc.unique(totals[DIMENSIONS]).sort()
     series = pc.index_in(totals[DIMENSIONS], distinct).to_numpy()
     columns = {name: totals[name].to_numpy() for name in totals.column_names[2:]}
     found = []
-    for rows, buckets in slices.spread(totals[SLICE].to_numpy(), _ROWS_AT_ONCE):
+    for rows, buckets in slices.spread(starts, _ROWS_AT_ONCE):
         grouping = Grouping([buckets, series[rows]], len(rows))
         positions, codes = grouping.keys
         sizes = np.bincount(positions - positions[0])

@@ -117,8 +117,10 @@ class Opener:
             yield Run(each, no_rows.copy)
             if slices:
                 groups = survey.needed(each.file, slices) if each.groups is None else each.groups
-                sizes = np.array([1 + survey.groups[n].decoded for n in groups], np.int64)
-                runs = [groups[lot] for lot in lots(sizes, _RUN_BYTES * (1 + remote))]
+                runs = [groups] if groups else []
+                if groups[1:]:
+                    sizes = np.array([1 + survey.groups[n].decoded for n in groups])
+                    runs = [groups[lot] for lot in lots(sizes, _RUN_BYTES * (1 + remote))]
             else:
                 # The types of a plain file say all that its values could, except to `where`.
                 telling = not survey.plain or self._projection.stream.where
