@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tidegate import objects
 from tidegate.cli import output
 from tidegate.sources.sql.source import TableSource
 from tidegate.sources.sql.warehouse import Warehouse
@@ -157,9 +158,13 @@ def test_a_long_table_of_points_is_written_before_all_of_it_is_read(capsys, monk
 
 
 @pytest.mark.parametrize("command", [["backfill"], ["collect", "--once"]])
-def test_the_command_loads_no_connector_of_beams_and_still_reads_from_s3(project, s3, command):
-    s3.client.put_object(Bucket=s3.bucket, Key="rows.csv", Body=f"ts\n{minute(1)}\n")
-    project.stream(path=f"{s3.url}/rows.csv", history_start=minute(0))
+@pytest.mark.parametrize("cloud", ["s3", "gcs"])
+def test_the_command_loads_no_connector_of_beams_and_still_reads_a_bucket(
+    request, project, command, cloud
+):
+    url = f"{request.getfixturevalue(cloud).url}/rows.csv"
+    objects.write_bytes(url, f"ts\n{minute(1)}\n".encode())
+    project.stream(path=url, history_start=minute(0))
     unwanted = {"pandas", "duckdb", "google.cloud.bigquery", "apache_beam.io.gcp.pubsub"}
     script = (
         f"import atexit, sys; atexit.register(lambda: print({unwanted} & set(sys.modules))); "
@@ -168,4 +173,16 @@ def test_the_command_loads_no_connector_of_beams_and_still_reads_from_s3(project
     arguments = [sys.executable, "-c", script, *project.arguments(*command, now=minute(60))]
     ran = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert ran.stdout.strip() == "set()" and "warning" not in ran.stderr.lower()
+    assert project.values() == [("2024-03-01T00:00:00Z", 1)]
+
+
+@pytest.mark.service
+def test_the_command_still_reads_bigquery_without_a_warning(project, bigquery):
+    table = f"{bigquery.dataset}.t"
+    bigquery.client.query(f"CREATE TABLE {table} AS SELECT TIMESTAMP '2024-03-01' AS ts").result()
+    connection = {"type": "bigquery", "project": bigquery.project, "endpoint": bigquery.endpoint}
+    stream = {"connection": "bq", "table": table, "timestamp": "ts", "interval": "1h"}
+    project.configure({"s": {**stream, "history_start": minute(0)}}, connections={"bq": connection})
+    command = project.spawn("backfill", now=minute(60), stderr=subprocess.PIPE)
+    assert "warning" not in command.communicate()[1].lower() and command.returncode == 0
     assert project.values() == [("2024-03-01T00:00:00Z", 1)]

@@ -136,8 +136,8 @@ class _JobRead:
         rejected = 0
         with suppress(Changed):
             self.read.read_part(part, read=scanned)
-            # Most of a job is too much for one worker. The step after the shuffle shares it.
-            if len(fed := self.fed_by(part)) <= max(_FEW_CHUNKS, len(self._chunks) // 2):
+            # A whole job is too much for one worker. The step after the shuffle shares it.
+            if len(fed := self.fed_by(part)) <= max(_FEW_CHUNKS, len(self._chunks) - 1):
                 for position in self._ready(fed):
                     rejected += self._finish(position) or 0
         return Progress(None, rejected)

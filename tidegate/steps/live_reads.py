@@ -38,8 +38,8 @@ def begun(
 
     `oldest` is the first of the buckets that is open.
     """
-    done, request = [], Request([wanted], now)
-    earlier = reads.get(store, record.id, "collect") if may_have_parts(record.config) else None
+    done, request, divisible = [], Request([wanted], now), may_have_parts(record.config)
+    earlier = reads.get(store, record.id, "collect") if divisible else None
     if earlier and leases.read_lease(record.id) in leases.held(store, leases.READS):
         # Another collector's, which may never end. The ledger takes the first to finish.
         earlier, spread = None, False
@@ -53,7 +53,7 @@ def begun(
     with closing(Read(source, request)) as alone:
         parts = alone.list_parts(done)
         unread = [part for part in parts if not part.done]
-        spread &= len(unread) > 1
+        spread &= divisible and len(unread) > 1
         needs_store = spread or len(unread) < len(parts)
         lease = (
             leases.acquire(store, leases.read_lease(record.id), PATIENCE) if needs_store else None

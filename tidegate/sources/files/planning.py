@@ -187,12 +187,9 @@ class Planner:
             if some or self._finder.has_neighbours:
                 buckets: list[Bucket] = [bucket for chunk in run for bucket in chunk]
                 inputs = self._inputs([u._replace(groups=None) for u in some], Coverage(buckets))
-                first, last, whole = (
-                    buckets[0].start,
-                    buckets[-1].end - 1,
-                    (buckets[0].snap, buckets[-1].snap),
-                )
-                yield FilePart(next(self._names), first, last, inputs=inputs, whole=whole)
+                (lowest, start, _), (highest, _, end) = buckets[0], buckets[-1]
+                name = next(self._names)
+                yield FilePart(name, start, end - 1, inputs=inputs, whole=(lowest, highest))
 
     def _inputs(self, units: Sequence[_Unit], spans: Coverage) -> list[InputFile]:
         inputs = []
