@@ -308,7 +308,7 @@ def gcs(_gcs_server, monkeypatch):
     return Bucket(f"gs://{name}", name, _gcs_server.url, client)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def chromium():
     """The path of the browser."""
     return servers.chromium_path() or _absent("chromium")

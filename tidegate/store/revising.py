@@ -93,9 +93,12 @@ def revise(
     return changed
 
 
-def superseded(store: Store, stream_id: int) -> list[Superseded]:
-    """Return every replaced revision, by bucket and then by age."""
-    query = select(revisions).where(revisions.c.stream_id == stream_id).order_by("snap", "revision")
+def superseded(
+    store: Store, stream_id: int, lo: int = -spans.END, hi: int = spans.END
+) -> list[Superseded]:
+    """Return the replaced revisions with snaps in `[lo, hi)`, by bucket and then by age."""
+    within = revisions.c.stream_id == stream_id, revisions.c.snap >= lo, revisions.c.snap < hi
+    query = select(revisions).where(*within).order_by("snap", "revision")
     with store.read() as db:
         rows = db.execute(query).all()
     for row in rows:
