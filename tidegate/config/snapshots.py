@@ -12,6 +12,7 @@ NOT_FOR_SNAPSHOTS = {
         ("backfill_policy", "on_newer_data", "wait", "wave", "max_wait"),
         "it waits for no rows. To measure after a load has ended, use delay",
     ),
+    "early": "it is taken once, and has nothing to grow to",
     "fill": "what was not measured stays a gap",
     **dict.fromkeys(("recheck", "repair"), "it cannot be taken again"),
 }

@@ -50,6 +50,7 @@ from tidegate.rules.durations import (
     format_length,
     parse_length,
 )
+from tidegate.rules.early import first_kept
 from tidegate.rules.grid import MONTHS, Grid, seconds_in
 from tidegate.rules.history import History
 from tidegate.rules.levels import MARK, Level, levels_of
@@ -158,6 +159,7 @@ class StreamConfig(Settings):
     window: PositiveLength | None = None
     latency: AnyLength = 0
     delay: Duration = 0
+    early: Annotated[Durations, Field(max_length=20)] = ()
     backfill_policy: Annotated[int, Field(ge=0, le=10_000)] = 0
     on_newer_data: OnNewerData = "hold"
     fill: Fill = "none"
@@ -204,6 +206,21 @@ class StreamConfig(Settings):
         week_start = self.week_start if self.interval.endswith("w") else None
         length = parse_length(self.interval)
         return Grid.of(length, self.timezone, week_start, self.day_start, self.year_start)
+
+    @property
+    def due_age(self) -> int:
+        """How long after its end a bucket is usually due."""
+        return self.delay + seconds_in(self.latency)
+
+    @property
+    def ages(self) -> list[int]:
+        """The ages at which a bucket is read, in order. Its value at the last one is final."""
+        rechecks = (age for age in self.recheck if age > self.due_age)
+        return sorted({*self.early, self.due_age, *rechecks})
+
+    def first_evidence(self, now: float) -> int:
+        """Return the oldest bucket whose early reads are kept."""
+        return first_kept(self.policy, self.ages[-1], now)
 
     @property
     def schedule(self) -> str:
@@ -409,6 +426,15 @@ class StreamConfig(Settings):
         resolve(entries)
         return entries
 
+    @field_validator("early")
+    @classmethod
+    def _distinct_ages(cls, ages: tuple[int, ...]) -> tuple[int, ...]:
+        if 0 in ages:
+            raise ConfigError("Each age must be above 0.")
+        if repeated := [age for i, age in enumerate(ages) if age in ages[:i]]:
+            raise ConfigError(f"{format_length(repeated[0])} is listed twice.")
+        return tuple(sorted(ages))
+
     @field_validator("dimensions", "unique_key")
     @classmethod
     def _no_repeats(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -486,6 +512,12 @@ class StreamConfig(Settings):
             raise ConfigError("updated_overlap needs updated_column.")
         if 0 in self.recheck:
             raise ConfigError("Each age in recheck must be above 0.")
+        if self.early and self.early[-1] > (final := max([self.due_age, *self.recheck])):
+            when = f"{format_length(final)} after its end" if final else "as soon as it ends"
+            raise ConfigError(
+                f"early has the age {format_length(self.early[-1])}, but a bucket has its last "
+                f"read {when}. Remove that age, or give a longer delay or recheck."
+            )
         if seconds_in(self.window or 0) > grid.usual(_MOST_OVERLAP):
             raise ConfigError(f"window may be at most {_MOST_OVERLAP} intervals.")
         if grid.usual(self.backfill_policy + 1) > 50 * 366 * DAY:

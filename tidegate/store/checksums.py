@@ -1,4 +1,4 @@
-"""Checksums of the rows that hold points, bands, revisions, parts and totals."""
+"""Checksums of the rows that hold points, bands, revisions, parts, totals and early reads."""
 
 import zlib
 from collections.abc import Mapping
@@ -12,6 +12,9 @@ _COVERED = {
     "tidegate_revisions": ("snap", "revision", "rows", "data"),
     "tidegate_partials": ("snap", "part", "last", "data"),
     "tidegate_parts": ("name", "first", "last", "done", "body"),
+    "tidegate_early": ("snap", "age", "kind", "start", "end", "roster", "data"),
+    "tidegate_rosters": ("number", "data"),
+    "tidegate_estimates": ("snap", "age", "kind", "start", "end", "data"),
 }
 
 

@@ -193,6 +193,45 @@ arrival_samples = _per_stream(
     _required("last_at", Double),
 )
 
+early = _per_stream(
+    "early",
+    _key("snap", BigInteger),
+    _key("age", BigInteger),
+    _key("kind", Text),
+    _required("start", BigInteger),
+    _required("end", BigInteger),
+    _required("read_at", Double),
+    _required("pending", Boolean),
+    _required("roster", BigInteger),
+    _checksum(),
+    _required("data", LargeBinary),
+)
+
+IS_PENDING = text("pending")
+Index(
+    "tidegate_early_pending",
+    early.c.stream_id,
+    sqlite_where=IS_PENDING,
+    postgresql_where=IS_PENDING,
+)
+
+rosters = _per_stream(
+    "rosters", _key("number", BigInteger), _checksum(), _required("data", LargeBinary)
+)
+
+estimates = _per_stream(
+    "estimates",
+    _key("seq", BigInteger),
+    _required("snap", BigInteger),
+    _required("age", BigInteger),
+    _required("kind", Text),
+    _required("start", BigInteger),
+    _required("end", BigInteger),
+    _required("read_at", Double),
+    _checksum(),
+    _required("data", LargeBinary),
+)
+
 changes = _per_stream(
     "changes",
     _key("seq", BigInteger),

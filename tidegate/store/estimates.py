@@ -1,0 +1,75 @@
+"""Each read's estimates. They are stored once, and numbered so that others can follow them."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from sqlalchemy import insert, select
+
+from tidegate import frames
+from tidegate.rules.spans import END
+from tidegate.store import checksums, early, log, streams
+from tidegate.store.database import Store
+from tidegate.store.early import Read
+from tidegate.store.records import StreamRecord
+from tidegate.store.schema import estimates
+
+HEAD = "estimates"
+"""The cursor whose `seq` is the number of the stream's newest estimates. It never falls."""
+
+SCHEMA = pa.schema(
+    [
+        ("metric", pa.string()),
+        ("dimensions", pa.string()),
+        *((name, pa.float64()) for name in ("seen", "estimate", "lower", "upper")),
+    ]
+)
+
+
+class Estimates(NamedTuple):
+    seq: int
+    read: Read
+    table: pa.Table
+    """In `SCHEMA`, with `dimensions` as in a frame."""
+
+
+def save(store: Store, record: StreamRecord, made: Iterable[tuple[Read, pa.Table]]) -> None:
+    """Store the estimates of those reads that are still pending, which they then no longer are.
+
+    Raises `Fenced` if the stream was reset or dropped since `record` was loaded.
+    """
+    with store.write() as db:
+        streams.lock(store, record.id, record.generation)
+        seq = log.cursor(store, record.id, HEAD).seq
+        for read, table in made:
+            if early.settle(store, record.id, read):
+                seq += 1
+                row = {"stream_id": record.id, "seq": seq, "data": frames.to_bytes(table)}
+                db.execute(insert(estimates), row | asdict(read))
+        log.save_cursor(store, record.id, HEAD, log.Cursor(seq))
+
+
+def of_buckets(store: Store, stream_id: int, lo: int = -END, hi: int = END) -> list[Estimates]:
+    """Return those of the buckets in `[lo, hi)`, by bucket and then by time."""
+    query = select(estimates).where(estimates.c.snap >= lo, estimates.c.snap < hi)
+    return _load(store, stream_id, query.order_by("snap", "read_at", "age"))
+
+
+def since(store: Store, stream_id: int, seq: int, most: int | None = None) -> list[Estimates]:
+    """Return those after number `seq`, in order. Pruning, a reset and damage leave holes."""
+    query = select(estimates).where(estimates.c.seq > seq)
+    return _load(store, stream_id, query.order_by("seq").limit(most))
+
+
+def _load(store: Store, stream_id: int, query: Any) -> list[Estimates]:
+    with store.read() as db:
+        return [
+            Estimates(
+                row.seq,
+                Read(*(getattr(row, field.name) for field in fields(Read))),
+                frames.from_bytes(row.data),
+            )
+            for row in db.execute(query.where(estimates.c.stream_id == stream_id))
+            if checksums.holds(estimates.name, row)
+        ]
