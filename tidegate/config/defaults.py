@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tidegate.config.conditions import unfit_condition
 from tidegate.config.events import not_for_events
 from tidegate.config.references import check_written
 from tidegate.config.snapshots import NOT_FOR_SNAPSHOTS
@@ -80,4 +81,6 @@ def unsuited(stream: StreamConfig) -> set[str]:
         idle = {"repair": stream.recheck, "updated_column": stream.unique_key}
         keys = {*not_for_events(stream.can.read_again), "updated_overlap"}
         keys |= {key for key, needed in idle.items() if not needed}
+    if unfit_condition(stream):
+        keys.add("complete_when")
     return keys if stream.can.history else keys | {"history_start", "history_end"}

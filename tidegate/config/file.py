@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from tidegate.config.conditions import check_condition
 from tidegate.config.defaults import unsuited
 from tidegate.config.document import Budget, read_document
 from tidegate.config.events import as_duration, check_event_stream
@@ -166,6 +167,7 @@ def parse_stream(
         stream = stream.model_copy(update={"can": SNAPSHOTS})
     if unfit := unsuited(stream).intersection(inherited):
         return parse_stream(site, name, {k: v for k, v in settings.items() if k not in unfit})
+    check_condition(site, stream, f"{where}.complete_when")
     if stream.can.messages:
         check_event_stream(stream, where)
     return stream

@@ -9,7 +9,7 @@ NOT_FOR_SNAPSHOTS = {
     ),
     "arrival_column": "it measures the rows that are there",
     **dict.fromkeys(
-        ("backfill_policy", "on_newer_data", "wait", "wave", "max_wait"),
+        ("backfill_policy", "on_newer_data", "wait", "wave", "max_wait", "complete_when"),
         "it waits for no rows. To measure after a load has ended, use delay",
     ),
     "early": "it is taken once, and has nothing to grow to",

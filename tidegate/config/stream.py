@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from tidegate.config.business_days import Month, TimeOfDay
 from tidegate.config.checks import Checks
+from tidegate.config.completeness import CompleteWhen
 from tidegate.config.computed import Computed
 from tidegate.config.detect import DetectConfig, Mutes
 from tidegate.config.fields import (
@@ -167,6 +168,7 @@ class StreamConfig(Settings):
     wave: Positive = 10
     wait: Positive | None = None
     max_wait: Positive | None = None
+    complete_when: CompleteWhen | None = None
 
     backfill: bool = True
     history_start: Start | None = None
@@ -311,6 +313,10 @@ class StreamConfig(Settings):
         return (
             "a snapshot cannot be taken again" if self.snapshot else "events cannot be read again"
         )
+
+    @property
+    def closes_early(self) -> bool:
+        return bool(self.delay and self.complete_when and self.complete_when.close_early)
 
     @property
     def reads_files(self) -> bool:

@@ -5,9 +5,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from tidegate.rules.completeness import Answer
 from tidegate.rules.durations import Length
 from tidegate.rules.policy import Bucket, Policy
-from tidegate.rules.settle import Entry, State, advance, judge
+from tidegate.rules.settle import Entry, State, advance, judge, overtake
 
 MOST_NEW_BUCKETS = 2_000
 """A poll reads at most this many buckets for the first time, and at most a chunk of them."""
@@ -33,12 +34,33 @@ def next_read(policy: Policy, opened: Sequence[Entry], cursor: int) -> float:
     return min([policy.due(first_unread(policy, opened, cursor)), *retries])
 
 
+def next_question(policy: Policy, unread: int, polled_at: float | None, seed: str) -> float:
+    """Return when to ask whether the first unread bucket is complete, though it is not due."""
+    if polled_at is None:
+        return unread
+    return max(unread, polled_at + max(1.0, policy.retry_wait(f"{seed}/{float(polled_at)}")))
+
+
+def not_yet_due(policy: Policy, unread: int, now: float) -> list[Bucket]:
+    """Return the unread buckets that only their delay keeps from being due."""
+    first = max(unread, policy.grid.after(policy.last_due(now)))
+    return policy.buckets(first, policy.grid.floor(now) + 1, MOST_NEW_BUCKETS)
+
+
 def to_read(
-    policy: Policy, opened: Sequence[Entry], cursor: int, now: float, *, chunk: Length, files: bool
+    policy: Policy,
+    opened: Sequence[Entry],
+    cursor: int,
+    now: float,
+    *,
+    chunk: Length,
+    files: bool,
+    answers: Mapping[int, Answer] | None = None,
 ) -> list[Bucket]:
     """Return the buckets of one poll: all that are waiting, and the next ones that are due.
 
     For files, the range slides from the oldest waiting bucket on, so it takes in held ones too.
+    The buckets that are `not_yet_due` follow, for as far as `answers` declare each one complete.
     """
     grid, last = policy.grid, policy.last_due(now)
     again: list[int] = []
@@ -47,6 +69,10 @@ def to_read(
         if entry.snap <= last and (entry.state is State.WAITING or slides):
             again.append(entry.snap)
     first = first_unread(policy, opened, cursor)
+    for bucket in not_yet_due(policy, first, now) if answers else ():
+        if not (answers and bucket.snap in answers and answers[bucket.snap].declared):
+            break
+        last = bucket.snap
     most = min(MOST_NEW_BUCKETS, grid.steps_in(chunk))
     return [*policy.buckets_at(again), *policy.buckets(first, last + 1, most)]
 
@@ -60,8 +86,12 @@ def settle(
     *,
     fingerprints: Mapping[int, str] | None = None,
     seed: str = "",
+    answers: Mapping[int, Answer] | None = None,
 ) -> list[Entry]:
-    """Judge a successful poll of `buckets`, which found `rows` in each."""
+    """Judge a successful poll of `buckets`, which found `rows` in each.
+
+    `answers` are those of `complete_when`, by snap.
+    """
     before, marks = {entry.snap: entry for entry in opened}, fingerprints or {}
     read = [
         judge(
@@ -72,10 +102,12 @@ def settle(
             now,
             fingerprint=marks.get(bucket.snap, ""),
             seed=seed,
+            answer=answers.get(bucket.snap) if answers else None,
         )
         for bucket in buckets
     ]
     after = before | {entry.snap: entry for entry in read}
+    read = overtake(policy, read, after.values())
     return advance(policy, read, max((s for s, e in after.items() if e.rows), default=None))
 
 

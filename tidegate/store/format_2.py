@@ -28,6 +28,7 @@ _COLUMNS = [
     ("ledger", "unverified BOOLEAN NOT NULL DEFAULT FALSE"),
     ("ledger", "lacking BOOLEAN NOT NULL DEFAULT FALSE"),
     ("ledger", "stale_at DOUBLE PRECISION"),
+    ("ledger", "unmet TEXT NOT NULL DEFAULT ''"),
     ("changes", "added TEXT"),
     ("blocks", "damaged BOOLEAN NOT NULL DEFAULT FALSE"),
     ("blocks", f"checksum BIGINT NOT NULL DEFAULT {checksums.BROKEN}"),
@@ -42,6 +43,7 @@ def upgrade(db: Connection) -> None:
     db.execute(text("UPDATE tidegate_ledger SET unverified = TRUE WHERE rows > 0"))
     schema.INCOMPLETE_INDEX.create(db)
     schema.STALE_INDEX.create(db)
+    schema.PARTIAL_INDEX.create(db)
     schema.metadata.create_all(db)
     _split_notes(db)
     _note_copies(db)

@@ -195,6 +195,7 @@ def discard(store: Store, record: StreamRecord, kinds: Collection[Kind], now: fl
                     named = update(schema.ledger).filter_by(stream_id=record.id, snap=entry.snap)
                     state = entry.state if entry.state is State.WAITING else State.GAP
                     gap = {"state": state, "rows": 0, "version": "", "unverified": False}
+                    gap["unmet"] = ""
                     db.execute(named.values(**gap, reason="discarded", incomplete=_LOST))
         if "bands" in kinds:
             _owe_bands(store, record, blocks.marked(store, record.id, "bands"))

@@ -60,6 +60,7 @@ class Tally:
     anomalies: int = 0
     incomplete: int = 0
     stale: int = 0
+    partial: int = 0
     published_until: int | None = None
     """The end of the newest published bucket."""
 
@@ -173,6 +174,7 @@ def tallies(store: Store) -> dict[int, Tally]:
         "late_rows": (func.sum(ledger.c.late_rows), IS_LATE),
         "anomalies": (func.sum(ledger.c.anomalies), IS_ANOMALOUS),
         "incomplete": (func.count(), schema.IS_INCOMPLETE),
+        "partial": (func.count(), schema.IS_PARTIAL),
         "stale": (func.count(), IS_STALE),
     }
     newest = select(ledger.c.end).where(ledger.c.stream_id == streams.c.id, IS_PUBLISHED)

@@ -5,8 +5,8 @@ holds the stream's lock.
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from sqlalchemy import bindparam, delete, insert, select, update
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Damaged
 from tidegate.metrics import partials
+from tidegate.rules.completeness import Answer
 from tidegate.rules.spans import END, Span
 from tidegate.store import checksums, damage, schema, streams
 from tidegate.store.database import Store, upsert
@@ -39,6 +40,8 @@ class ReadRecord:
     spans: Sequence[Span]
     now: float
     parts: int
+    answers: Mapping[int, Answer] = field(default_factory=dict)
+    """By snap: what a marker or a query said before a live read began."""
 
 
 class StoredPart(NamedTuple):
@@ -64,7 +67,8 @@ def get(store: Store, stream_id: int, purpose: Purpose) -> ReadRecord | None:
     if row is None:
         return None
     fields: dict[str, Any] = row._asdict() | {
-        "spans": [Span(*span) for span in json.loads(row.spans)]
+        "spans": [Span(*span) for span in json.loads(row.spans)],
+        "answers": {int(snap): Answer(*each) for snap, each in json.loads(row.answers).items()},
     }
     return ReadRecord(config=streams.decode_config(fields.pop("definition")), **fields)
 
@@ -73,6 +77,7 @@ def begin(store: Store, read: ReadRecord, planned: Sequence[StoredPart]) -> None
     """Make this the stream's read for its purpose. Only parts that are done keep their totals."""
     row = vars(read) | {"spans": json.dumps(read.spans), "parts": len(planned)}
     row["definition"] = json.dumps(read.config.definition())
+    row["answers"] = json.dumps(read.answers)
     del row["config"]
     kept, mine = {part.name for part in planned if part.done}, _key(read)
     with store.write() as db:

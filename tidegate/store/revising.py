@@ -44,9 +44,9 @@ def revise(
 ) -> list[int]:
     """Replace published buckets with a new read of them, and return the snaps that changed.
 
-    `reads` are sorted. Of each, only `rows`, `attempts`, `version`, `nonfinite` and `incomplete`
-    are used. A bucket whose points come out the same keeps its revision, and one that its source
-    has lost rows of stays as it is. Readers see all of it or none.
+    `reads` are sorted. Of each, only `rows`, `attempts`, `version`, `nonfinite`, `incomplete`
+    and `unmet` are used. A bucket whose points come out the same keeps its revision, and one that
+    its source has lost rows of stays as it is. Readers see all of it or none.
     """
     lo, hi = reads[0].snap, reads[-1].snap + 1
     with store.write() as db:
@@ -145,4 +145,5 @@ def _reread(before: Entry, read: Entry, now: float) -> Entry:
         late_rows=0,
         stale_at=None,
         incomplete=read.incomplete if read.rows != before.rows or before.incomplete else "",
+        unmet=read.unmet if read.rows and (read.rows != before.rows or before.unmet) else "",
     )

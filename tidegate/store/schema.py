@@ -143,12 +143,14 @@ ledger = _per_stream(
     _flag("unverified"),
     _flag("lacking"),
     Column("stale_at", Double),
+    Column("unmet", Text, nullable=False, server_default=""),
 )
 
 # Written out, because SQLite uses a partial index only for a query that repeats its condition.
 IS_OPEN, IS_GAP = text("revision = 0"), text("state = 'gap'")
 IS_LATE, IS_ANOMALOUS = text("late_rows > 0"), text("anomalies > 0")
 IS_INCOMPLETE, IS_STALE = text("incomplete <> ''"), text("stale_at IS NOT NULL")
+IS_PARTIAL = text("unmet <> '' AND revision > 0")
 
 
 def _index(name: str, condition: Any) -> Index:
@@ -162,6 +164,7 @@ _index("late", IS_LATE)
 _index("anomalous", IS_ANOMALOUS)
 INCOMPLETE_INDEX = _index("incomplete", IS_INCOMPLETE)
 STALE_INDEX = _index("stale", IS_STALE)
+PARTIAL_INDEX = _index("partial", IS_PARTIAL)
 
 blocks = _per_stream(
     "blocks",
@@ -277,6 +280,7 @@ reads = _per_stream(
     _required("spans", Text),
     _required("now", Double),
     _required("parts", Integer),
+    _required("answers", Text),
 )
 
 parts = _per_stream(
