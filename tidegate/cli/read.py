@@ -70,6 +70,21 @@ def points(
     out.tables(pieces, zone_of(project, stream))
 
 
+def estimates(
+    project: "Project",
+    out: Listing,
+    stream: Stream,
+    metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """List what each early read saw, and what its bucket was expected to come to."""
+    from tidegate.client import listings
+
+    pieces = listings.estimates(project, stream, metric=metric, since=since, until=until)
+    out.tables(pieces, zone_of(project, stream))
+
+
 def anomalies(
     project: "Project",
     out: Listing,
@@ -98,4 +113,4 @@ def zone_of(project: "Project", name: str) -> str:
     return project.as_stored(name).timezone
 
 
-COMMANDS = (status, buckets, points, anomalies, notices)
+COMMANDS = (status, buckets, points, estimates, anomalies, notices)

@@ -127,6 +127,35 @@ class Client:
         points = shaping.expanded(points, settings) if expand else points
         return shaping.in_zone(points, settings.timezone) if local else points
 
+    def estimates(
+        self,
+        stream: str,
+        *,
+        metric: str | None = None,
+        dimensions: Mapping[str, object] | None = None,
+        since: When = None,
+        until: When = None,
+        expand: bool = False,
+        local: bool = False,
+    ) -> pa.Table:
+        """Return what each early read saw, with an estimate of the final value and its 95% range.
+
+        Those are null where there is too little evidence. The arguments are as for `points`.
+        """
+        self._project.reload()
+        with self._project.store().read():
+            pieces = listings.estimates(
+                self._project,
+                stream,
+                metric=metric,
+                dimensions=dimensions,
+                since=since,
+                until=until,
+            )
+            found, settings = pa.concat_tables(pieces), self._project.as_stored(stream)
+        found = shaping.expanded(found, settings) if expand else found
+        return shaping.in_zone(found, settings.timezone) if local else found
+
     def buckets(self, stream: str, *, since: When = None, until: When = None) -> pa.Table:
         self._project.reload()
         return listings.buckets(self._project, stream, since=since, until=until)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidegate.client.project import Project
 from tidegate.client.series_filter import SeriesFilter
@@ -11,11 +12,13 @@ from tidegate.clock import iso, utc
 from tidegate.config.fields import parse_moment
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, suggest
-from tidegate.frames import INSTANT, POINTS, with_total_column
+from tidegate.frames import INSTANT, POINTS, with_total_column, without_totals
 from tidegate.rules.levels import marked
 from tidegate.rules.settle import Entry, State
+from tidegate.rules.spans import END
 from tidegate.steps.late.ranges import When
 from tidegate.store import StreamRecord, blocks, integrity, ledger, streams
+from tidegate.store import estimates as stored_estimates
 from tidegate.store import notices as stored_notices
 from tidegate.store import points as stored_points
 
@@ -74,8 +77,7 @@ def points(
     """Yield the published points in time order and in bounded pieces, the first maybe empty."""
     record, store = project.record(name), project.store()
     stream = record.config if record else project.stream(name)
-    if metric is not None and metric not in stream.metrics:
-        raise ConfigError(f"{name} has no metric {metric!r}.{suggest(metric, stream.metrics)}")
+    _check_metric(stream, metric)
     series = None if dimensions is None else _filter(stream, dimensions)
     lo, hi = _listed_range(record, since, until) if record else (None, None)
     yield _listed(POINTS.empty_table(), [stream])
@@ -83,6 +85,38 @@ def points(
         key = series.key if series else None
         for piece in stored_points.batches(store, record, lo, hi, metric=metric, dimensions=key):
             yield _listed(series.apply(piece) if series and key is None else piece, [stream])
+
+
+def estimates(
+    project: Project,
+    name: str,
+    *,
+    metric: str | None = None,
+    dimensions: Mapping[str, object] | None = None,
+    since: When = None,
+    until: When = None,
+) -> Iterator[pa.Table]:
+    """Yield the estimates by bucket and then by age, as `points` yields points."""
+    record, store = project.record(name), project.store()
+    stream = record.config if record else project.stream(name)
+    _check_metric(stream, metric)
+    series = None if dimensions is None else _filter(stream, dimensions)
+    lo, hi = _listed_range(record, since, until) if record else (None, None)
+    if not stream.early:
+        _log.warning("%s makes no estimates. Give it ages, such as `early: [15m, 1h]`.", name)
+    yield _listed(stored_estimates.LISTED.empty_table(), [stream])
+    span = -END if lo is None else lo, END if hi is None else hi
+    for made in stored_estimates.batches(store, record.id, *span) if record else ():
+        piece = stored_estimates.listed(made)
+        piece = piece if stream.levels else without_totals(piece)
+        piece = piece if metric is None else piece.filter(pc.equal(piece["metric"], metric))
+        yield _listed(series.apply(piece) if series else piece, [stream])
+
+
+def _check_metric(stream: StreamConfig, metric: str | None) -> None:
+    if metric is not None and metric not in stream.metrics:
+        near = suggest(metric, stream.metrics)
+        raise ConfigError(f"{stream.name} has no metric {metric!r}.{near}")
 
 
 def _filter(stream: StreamConfig, dimensions: Mapping[str, object]) -> SeriesFilter:

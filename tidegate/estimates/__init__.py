@@ -12,7 +12,7 @@ __all__ = ["estimate"]
 
 _POOL, _CELLS = 128, 4_000_000
 """The most series, and the most values, that are worked on together."""
-_LARGEST = 1e30
+LARGEST = 1e30
 """The work is in single precision, and adds values up."""
 
 
@@ -37,8 +37,8 @@ def estimate(
             f"seen must have the shape (series, {len(times)} starts, {len(waits)} ages), "
             f"not {values.shape}"
         )
-    if any(abs(float(f.reduce(values, None, initial=0))) > _LARGEST for f in (np.fmin, np.fmax)):
-        raise ValueError(f"seen must be NaN or between -{_LARGEST} and {_LARGEST}")
+    if any(abs(float(f.reduce(values, None, initial=0))) > LARGEST for f in (np.fmin, np.fmax)):
+        raise ValueError(f"seen must be NaN or between -{LARGEST} and {LARGEST}")
     if levels.ndim != 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
         raise ValueError("quantiles must be a list of numbers above 0 and below 1")
 

@@ -1,4 +1,4 @@
-"""What follows publishing: change feeds, rechecks and checks, scoring, incidents, sinks, retention.
+"""What follows publishing: change feeds, rechecks, checks, scoring, estimates, incidents, sinks.
 
 Each follower keeps its own cursor in the store, so this may run any number of times, anywhere.
 """
@@ -11,7 +11,7 @@ from functools import partial
 
 from tidegate.config.site import Site
 from tidegate.errors import Fenced, StoreError, describe
-from tidegate.steps import checks, incidents, retention, scoring
+from tidegate.steps import checks, estimating, incidents, retention, scoring
 from tidegate.steps.aside import Aside, origin, wait_while_quick
 from tidegate.steps.delivery import targets
 from tidegate.steps.delivery.sending import Delivery, deliver_all
@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 SCORING, RECHECK = "followup", "followup/recheck"
 """The cursors that hold the errors of scoring and of a recheck."""
+ESTIMATING = "followup/estimating"
 
 _aside = Aside()
 _rechecks: dict[str, Future[list[str]]] = {}
@@ -55,6 +56,7 @@ def behind(
     names = scoring.behind(store, records) | targets.behind(
         site, store, records, now, at_once=at_once
     )
+    names |= estimating.behind(store, records)
     if rechecks:
         names |= recheck.behind(store, records, now) | retention.behind(store, records, now)
         names |= feed.behind(store, records, now, at_once=at_once)
@@ -148,6 +150,10 @@ def _score_and_deliver(
         elif record.config.recheck:
             # Stores of format 1 have a recheck's error here.
             _attempt(store, record, SCORING, "scoring", lambda: None)
+    unestimated = estimating.behind(store, records)
+    for record in (record for record in records if record.name in unestimated):
+        step = partial(estimating.follow, store, record, now)
+        followed.errors += _attempt(store, record, ESTIMATING, "estimating", step)
     followed.errors += incidents.follow(site, store, records, now, at_once=patient)
     if site.sinks:
         made = deliver_all(site, store, records, now, at_once=patient)

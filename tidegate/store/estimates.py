@@ -1,11 +1,11 @@
 """Each read's estimates. They are stored once, and numbered so that others can follow them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from sqlalchemy import insert, select
+from sqlalchemy import func, insert, select
 
 from tidegate import frames
 from tidegate.rules.spans import END
@@ -25,13 +25,30 @@ SCHEMA = pa.schema(
         *((name, pa.float64()) for name in ("seen", "estimate", "lower", "upper")),
     ]
 )
+LISTED = pa.schema(
+    [("start", frames.INSTANT), ("end", frames.INSTANT), ("age_seconds", pa.int64()), *SCHEMA]
+)
+
+
+_BATCH_BYTES = 2_000_000
 
 
 class Estimates(NamedTuple):
     seq: int
     read: Read
     table: pa.Table
-    """In `SCHEMA`, with `dimensions` as in a frame."""
+    """It begins with `SCHEMA`, and has `dimensions` as in a frame."""
+
+
+def listed(made: Iterable[Estimates]) -> pa.Table:
+    """Return a row for each read, series and metric. Totals keep their mark."""
+    parts = [LISTED.empty_table()]
+    for _, read, table in made:
+        facts = (read.start * 1_000_000, read.end * 1_000_000, read.age_seconds)
+        typed = map(pa.scalar, facts, LISTED.types)
+        own = table.select(SCHEMA.names).sort_by(frames.DIMENSIONS).columns
+        parts.append(pa.table([*(pa.repeat(v, len(table)) for v in typed), *own], schema=LISTED))
+    return pa.concat_tables(parts)
 
 
 def save(store: Store, record: StreamRecord, made: Iterable[tuple[Read, pa.Table]]) -> None:
@@ -54,6 +71,22 @@ def of_buckets(store: Store, stream_id: int, lo: int = -END, hi: int = END) -> l
     """Return those of the buckets in `[lo, hi)`, by bucket and then by time."""
     query = select(estimates).where(estimates.c.snap >= lo, estimates.c.snap < hi)
     return _load(store, stream_id, query.order_by("snap", "read_at", "age"))
+
+
+def batches(
+    store: Store, stream_id: int, lo: int = -END, hi: int = END
+) -> Iterator[list[Estimates]]:
+    """Yield what `of_buckets` returns, in bounded pieces of whole buckets."""
+    query = select(estimates.c.snap, func.sum(func.length(estimates.c.data)))
+    query = query.filter_by(stream_id=stream_id).where(estimates.c.snap.between(lo, hi - 1))
+    with store.read() as db:
+        sizes = db.execute(query.group_by("snap").order_by("snap")).all()
+    held = 0
+    for snap, size in sizes:
+        if (held := held + size) > _BATCH_BYTES:
+            yield of_buckets(store, stream_id, lo, snap + 1)
+            lo, held = snap + 1, 0
+    yield of_buckets(store, stream_id, lo, hi)
 
 
 def since(store: Store, stream_id: int, seq: int, most: int | None = None) -> list[Estimates]:

@@ -1,0 +1,122 @@
+"""Gives each stored read its estimates, and keeps published buckets as reads to learn from."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
+
+import pyarrow as pa
+
+from tidegate import frames
+from tidegate.frames import ROWS
+from tidegate.rules.durations import HOUR
+from tidegate.rules.spans import END
+from tidegate.steps.estimating import CURSOR
+from tidegate.steps.estimating.columns import finals
+from tidegate.steps.estimating.evidence import sound, witnesses
+from tidegate.steps.estimating.model import columns_for, estimated
+from tidegate.store import (
+    Store,
+    StreamRecord,
+    blocks,
+    early,
+    estimates,
+    leases,
+    ledger,
+    log,
+    streams,
+)
+from tidegate.store.early import Read
+
+_MOST_VALUES, _MOST_READS = 14_000_000, 6_000
+"""A stream with many series, or with short buckets, learns from fewer buckets."""
+_FEWEST_BUCKETS = 48
+
+
+def catch_up(store: Store, stream_id: int, now: float) -> None:
+    with leases.holding(store, f"{CURSOR}/{stream_id}") as lease:
+        if not lease or (record := streams.get(store, stream_id)) is None:
+            return
+        if log.cursor(store, record.id, CURSOR).seq != record.seq:
+            _keep_published(store, record, now)
+            log.save_cursor(store, record.id, CURSOR, log.Cursor(record.seq), lease)
+        for _, together in groupby(early.pending(store).get(record.id, ()), lambda r: r.read_at):
+            _estimate(store, record, list(together))
+
+
+def keep(
+    store: Store, record: StreamRecord, reads: Sequence[Read], frame: pa.Table, now: float
+) -> None:
+    """Store the reads that published or rechecked some buckets, whose points are in `frame`.
+
+    Those that are fresh, and that a recheck will follow, are left to be estimated.
+    """
+    stream = record.config
+    # What a gap was filled with did not come from the source.
+    found = frames.by_snap(frame.filter(frame[ROWS].to_numpy() > 0))
+    nothing, fresh = frames.empty(stream.metrics), now - max(HOUR, stream.policy.grid.usual())
+    with store.write():
+        for read in early.save(
+            store, record, ((r, found.get(r.snap, nothing)) for r in reads), now
+        ):
+            if max(read.age, read.age_seconds) >= stream.ages[-1] or read.read_at < fresh:
+                early.settle(store, record.id, read)
+
+
+def _keep_published(store: Store, record: StreamRecord, now: float) -> None:
+    """A repair replaces the points, so they cannot say later what was published."""
+    stream = record.config
+    first = stream.first_evidence(now)
+    stored = early.reads(store, record.id, first)
+    have = {read.snap for read in stored if read.kind == "published"}
+    have |= finals(stored, stream.ages[-1]).keys()
+    entries = ledger.published_since_reset(store, record, first, END)
+    wanted = [entry.snap for entry in entries if entry.snap not in have]
+    for lo, hi in _pieces(store, record, wanted):
+        with store.read():
+            damaged = {entry.snap for entry in blocks.unreadable(store, record.id, lo, hi)}
+            reads = [
+                Read(e.snap, e.start, e.end, stream.due_age, "published", e.read_at)
+                for e in ledger.published_since_reset(store, record, lo, hi)
+                if e.snap not in have and e.snap not in damaged
+            ]
+            frame = blocks.only(store, record.id, [read.snap for read in reads])
+        keep(store, record, reads, frame, now)
+
+
+def _pieces(store: Store, record: StreamRecord, snaps: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Yield ranges that cover some buckets, each with one block of points at most."""
+    if snaps:
+        lo = snaps[0]
+        for end, _ in blocks.sizes(store, record.id, lo, snaps[-1] + 1)[:-1]:
+            if any(lo <= snap < end for snap in snaps):
+                yield lo, end
+            lo = end
+        yield lo, snaps[-1] + 1
+
+
+def _estimate(store: Store, record: StreamRecord, new: Sequence[Read]) -> None:
+    stream, then = record.config, new[0].read_at
+    with store.read():
+        reads = [read for read in early.reads(store, record.id) if read.read_at <= then]
+        entries = ledger.published(store, record.id, reads[0].snap) if reads else []
+        reads = sound(stream, reads, entries, new)
+        telling = {r for read in new for group in witnesses(stream, read, reads) for r in group}
+        rows = early.evidence(store, record, [read for read in reads if read in telling], [ROWS])
+        keys = rows.keys.filter(rows.values[ROWS].any(0))
+        columns = columns_for(stream, new, reads)
+        used = set().union(*(each.used() for each in columns))
+        most = min(_MOST_READS, _MOST_VALUES // max(1, len(keys) * len(stream.metrics)))
+        first = _first_affordable((r for r in reads if r in used), columns[0].finals, most)
+        wanted = [r for r in reads if r in telling or (r in used and r.snap >= first)]
+        known = early.evidence(store, record, wanted, [ROWS, *stream.metrics])
+    readable = [read for read in new if read in known.reads]
+    tables = estimated(stream, readable, known) if readable else []
+    with store.write():
+        estimates.save(store, record, zip(readable, tables, strict=True))
+        for read in new:
+            early.settle(store, record.id, read)
+
+
+def _first_affordable(reads: Iterable[Read], finished: Collection[int], most: int) -> int:
+    snaps = [read.snap for read in reads]
+    needed = sorted(finished)[-_FEWEST_BUCKETS:]
+    return min([*snaps[-max(1, most) :][:1], *needed[:1]], default=END)
