@@ -45,7 +45,7 @@ def sound(
     stream: StreamConfig, reads: Sequence[Read], entries: Sequence[Entry], new: Collection[Read]
 ) -> list[Read]:
     """Leave out the reads that would teach a wrong pattern. `entries` are the published buckets."""
-    faulty = {entry.snap for entry in entries if entry.incomplete} | _outages(stream, entries)
+    faulty = {e.snap for e in entries if e.incomplete or e.partial} | _outages(stream, entries)
     waited = {entry.snap for entry in entries if entry.attempts > 1}
     late = _closed_late(reads, stream.due_age, waited)
     if stream.ages[-1] > stream.due_age:
