@@ -13,7 +13,7 @@ from tidegate.errors import Fenced
 from tidegate.rules.lanes import Lane
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.spans import END
-from tidegate.steps import admission, history, live
+from tidegate.steps import admission, early, history, live
 from tidegate.steps.history import Job
 from tidegate.steps.sourcing import Sources
 from tidegate.steps.standing import standing
@@ -78,7 +78,7 @@ class PublishLiveFn(beam.DoFn):
 
 
 class CatchUpFn(beam.DoFn):
-    """Polls and publishes a stream until no due bucket is unread, and yields its id.
+    """Polls and publishes a stream until no due bucket is unread, reads early, and yields its id.
 
     One poll reads at most a chunk, and a batch job cannot loop back to its source.
     """
@@ -95,6 +95,7 @@ class CatchUpFn(beam.DoFn):
 
     def process(self, stream: tuple[int, Iterable[int]]) -> Iterator[int]:
         with_store(self._site, partial(self._catch_up, stream[0], self._clock.now()))
+        with_store(self._site, lambda s: early.read(self._site, s, stream[0], self._clock.now()))
         yield stream[0]
 
     def _catch_up(self, stream_id: int, now: float, store: Store) -> None:

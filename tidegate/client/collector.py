@@ -17,7 +17,7 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.clock import utc
 from tidegate.errors import TidegateError, describe
-from tidegate.steps import polls
+from tidegate.steps import early, polls
 from tidegate.steps.standing import standings
 from tidegate.store import JobState, StreamRecord, jobs
 
@@ -115,9 +115,12 @@ class Collector:
             poll.add_done_callback(lambda _: self._wake.set())
         self._awaited = set(left.values())
         busy = {id_ for id_, poll in left.items() if not poll.done()}.union(*self._ticks.values())
-        idle = [s for id_, s in standings(project.store()).items() if id_ in records.keys() - busy]
+        mine = [s for id_, s in standings(project.store()).items() if id_ in records]
+        idle = [s for s in mine if s.record.id not in busy]
 
-        now = project.clock.now()
+        now, polled = project.clock.now(), [s.record for s in mine]
+        for read in early.start(project.site, project.store(), project.clock, polled).values():
+            read.add_done_callback(self._after_early_read)
         due: dict[str | None, list[StreamRecord]] = {}
         for standing in idle:
             if standing.next_poll <= now or standing.record.id in left:
@@ -133,7 +136,13 @@ class Collector:
             )
         self._history.start_pending(records)
         later = [standing.next_poll for standing in idle if standing.next_poll > now]
-        return max(0.0, min([now + _LOOK_AROUND, *later]) - project.clock.now())
+        later += now + _LOOK_AROUND, early.next_age(polled, now)
+        return max(0.0, min(later) - project.clock.now())
+
+    def _after_early_read(self, read: Future[early.Done]) -> None:
+        if read.result().buckets:
+            self._chores_at = 0.0
+            self._wake.set()
 
     def _submit(self, pool: ThreadPoolExecutor, work: Callable[[], object]) -> Future[None]:
         def guarded() -> None:

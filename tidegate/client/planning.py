@@ -13,7 +13,7 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import TidegateError
 from tidegate.rules import spans
 from tidegate.rules.durations import DAY, MINUTE
-from tidegate.rules.policy import Bucket, Policy
+from tidegate.rules.policy import Bucket
 from tidegate.rules.spans import Span
 from tidegate.sources import open_source
 from tidegate.sources.base import Source
@@ -63,7 +63,7 @@ def outline(stream: StreamConfig, now: float) -> Plan:
     times = (last.start, last.end, policy.due(last.snap), policy.give_up(last.snap))
     upcoming = policy.buckets(last.snap, policy.grid.step(last.snap, 3))
     start, end, due, give_up = map(utc, times)
-    lines = [timeline(policy, bucket) for bucket in upcoming]
+    lines = [timeline(stream, bucket) for bucket in upcoming]
     return Plan(stream.name, start, end, due, give_up, lines, checks=checks.costs(stream))
 
 
@@ -100,11 +100,12 @@ def plan(project: Project, stream: StreamConfig, outcome: Outcome) -> Plan:
     return found
 
 
-def timeline(policy: Policy, bucket: Bucket) -> str:
+def timeline(stream: StreamConfig, bucket: Bucket) -> str:
     """Spell a bucket's life in local time: `2024-03-01 10:00-11:00: first read 11:15, …`."""
+    policy, early = stream.policy, [bucket.end + age for age in stream.early]
     instants = (bucket.start, bucket.end, policy.due(bucket.snap), policy.give_up(bucket.snap))
     start, end, due, give_up = map(policy.grid.local, instants)
-    clock = "%H:%M:%S" if any(instant % MINUTE for instant in instants) else "%H:%M"
+    clock = "%H:%M:%S" if any(instant % MINUTE for instant in (*instants, *early)) else "%H:%M"
 
     def spell(moment: datetime, after: datetime) -> str:
         same_day = moment.date() == after.date() and policy.grid.usual() < DAY
@@ -112,7 +113,9 @@ def timeline(policy: Policy, bucket: Bucket) -> str:
 
     until = spell(end, start)
     covers = f"{start:%Y-%m-%d} {start.strftime(clock)}{' to ' if ' ' in until else '-'}{until}"
-    return f"{covers}: first read {spell(due, end)}, given up {spell(give_up, due)}"
+    line = f"{covers}: first read {spell(due, end)}, given up {spell(give_up, due)}"
+    reads = ", ".join(spell(policy.grid.local(instant), end) for instant in early)
+    return f"{line}; early reads {reads}" if reads else line
 
 
 def _warn_of_utc(source: Source) -> None:

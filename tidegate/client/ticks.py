@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
 
 from tidegate.client import incidents, startup
@@ -12,7 +13,7 @@ from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
-from tidegate.steps import followup
+from tidegate.steps import early, followup
 from tidegate.steps.aside import wait_for_one, wait_while_quick
 from tidegate.steps.problems import ahead_of_clock
 from tidegate.steps.standing import standings
@@ -74,6 +75,8 @@ def collect_once(
     if refused := [stream.name for stream in wanted if stream.name not in records]:
         follow_up(project, {record.id for record in current(project, refused).values()}, outcome)
     pending: dict[str, StreamRecord] = {}
+    reads: dict[int, Future[early.Done]] = {}
+    late: set[int] = set()
     for ids in _catch_up(project, {r.id for r in records.values()}, beam_args, outcome, stop):
         found = jobs.everything(project.store())
         for name, record in records.items():
@@ -83,6 +86,12 @@ def collect_once(
                 pending[name] = record
             elif known.get(record.id) != record.config:
                 report_job(outcome, name, job)
+        if any(record.config.early for record in records.values()) and not stop.is_set():
+            own = [r for r in streams.everything(project.store()).values() if r.id in ids]
+            started = early.start(project.site, project.store(), project.clock, own, at_once=True)
+            wait_while_quick(started.values())
+            reads |= started
+            late |= {id_ for id_, read in started.items() if not read.done()}
         follow_up(project, ids - {record.id for record in pending.values()}, outcome)
     if pending:
         history = Backfills(project, beam_args, stop=stop).finish(pending, patient=False)
@@ -93,6 +102,13 @@ def collect_once(
         }
         if checked and not stop.is_set():
             follow_up(project, checked, outcome)
+    late |= {record.id for record in pending.values()} & reads.keys()
+    for record in (record for record in records.values() if record.id in reads):
+        wait_for_one([read := reads[record.id]], stop)
+        if read.done() and (error := read.result().error):
+            outcome.fail(record.name, error, logged=True)
+    if late and not stop.is_set():
+        follow_up(project, late, outcome)
     return outcome
 
 

@@ -220,6 +220,12 @@ class StreamConfig(Settings):
         rechecks = (age for age in self.recheck if age > self.due_age)
         return sorted({*self.early, self.due_age, *rechecks})
 
+    @cached_property
+    def own_early_ages(self) -> tuple[int, ...]:
+        """Those of `early` at which neither the poll nor a recheck reads the bucket anyway."""
+        taken = {self.due_age, *(age for age in self.recheck if age > self.due_age)}
+        return tuple(age for age in self.early if age not in taken)
+
     def first_evidence(self, now: float) -> int:
         """Return the oldest bucket whose early reads are kept."""
         return first_kept(self.policy, self.ages[-1], now)

@@ -9,7 +9,17 @@ from tidegate.rules.durations import DAY, MINUTE, WEEK
 from tidegate.rules.settle import State
 from tidegate.steps.coverage import coverage
 from tidegate.steps.standing import LiveState, standings
-from tidegate.store import JobState, Store, StreamRecord, faults, jobs, ledger, log, vitals
+from tidegate.store import (
+    JobState,
+    Store,
+    StreamRecord,
+    early_progress,
+    faults,
+    jobs,
+    ledger,
+    log,
+    vitals,
+)
 
 JOB, STREAMING, SOURCE, CLOCK, SETTINGS = "job", "streaming", "source", "clock", "settings"
 FOLLOWER, SINK, STOPPED, DRY, UNAPPLIED = "follower", "sink", "stopped", "dry", "unapplied"
@@ -56,6 +66,7 @@ def problems(
         )
         states, newest, failing = standings(store), vitals.newest(store), _failing_cursors(store)
         stale = ledger.stale_counts(store)
+        read_early = early_progress.load(store) if any(r.config.early for r in records) else {}
         for record in records:
             job, streaming, own = all_jobs.get(record.id), covered.get(record.id), found[record.id]
             errors = {
@@ -74,6 +85,7 @@ def problems(
             if ahead := [*ahead_of_clock(state or LiveState(record), now)]:
                 own += ahead
                 continue
+            own += _read_ahead(record, read_early.get(record.id), now)
             if state and not (errors[STREAMING] or record.error):
                 own += _stopped(state, now) if record.polled_at or not backfilling else ()
             explained = backfilling or any(problem.kind == ledger.EMPTY for problem in own)
@@ -106,6 +118,18 @@ def ahead_of_clock(state: LiveState, now: float) -> Iterator[Problem]:
             f"It was read up to {iso(reached)}, which is ahead of the clock, so nothing is "
             f"collected until then. If the clock is right, `tidegate rewind {name}` takes back "
             "what was not yet due.",
+        )
+
+
+def _read_ahead(
+    record: StreamRecord, progress: early_progress.Progress | None, now: float
+) -> Iterator[Problem]:
+    if progress and progress.through and progress.through > now + SKEW:
+        yield Problem(
+            CLOCK,
+            f"Its early reads have reached {iso(progress.through)}, which is ahead of the clock, "
+            f"so none is made until then. If the clock is right, run `tidegate rewind "
+            f"{record.name}`.",
         )
 
 

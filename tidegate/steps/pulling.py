@@ -63,6 +63,26 @@ def turn(store: Store, stream_id: int) -> Iterator[Lease]:
             leases.release(store, lease)
 
 
+def so_far(
+    store: Store, record: StreamRecord, buckets: Sequence[Bucket], doubt: str = ""
+) -> Result:
+    """Measure the messages that are stored for some open buckets."""
+    parts = totals.of_buckets(store, record.id, {bucket.snap for bucket in buckets})
+    losses = inbox.get(store, record.id).losses | ({doubt: END} if doubt else {})
+    tables = ((snap, totals.to_merge(own)) for snap, own in parts.items())
+    return finished(record.config, buckets, tables, losses)
+
+
+def whole_as_of(record: StreamRecord, box: Inbox) -> float | None:
+    """Return the time that the totals speak for, unless they are being added to or made anew."""
+    is_stale = record.config.can.read_again and box.basis != _basis(record)
+    return None if box.pulling or is_stale else box.caught_up_at
+
+
+def _basis(record: StreamRecord) -> str:
+    return f"{record.generation}/{digests.meaning(record.config)}"
+
+
 class Puller:
     def __init__(
         self, store: Store, record: StreamRecord, source: Source, lease: Lease, now: float
@@ -88,11 +108,7 @@ class Puller:
             inbox.forget_ids(store, record.id, _IDS_KEPT)
 
     def read(self, buckets: Sequence[Bucket]) -> Result:
-        store, record = self._store, self._record
-        parts = totals.of_buckets(store, record.id, {bucket.snap for bucket in buckets})
-        losses = inbox.get(store, record.id).losses | ({self._doubt: END} if self._doubt else {})
-        tables = ((snap, totals.to_merge(own)) for snap, own in parts.items())
-        return finished(record.config, buckets, tables, losses)
+        return so_far(self._store, self._record, buckets, self._doubt)
 
     @contextmanager
     def closing(self, buckets: Sequence[Bucket]) -> Iterator[None]:
@@ -123,7 +139,7 @@ class Puller:
         record = self._record
         take_over(box, record.config, None, self._now)
         box.losses = {why: until for why, until in box.losses.items() if until > since}
-        basis = f"{record.generation}/{digests.meaning(record.config)}"
+        basis = _basis(record)
         if record.config.can.read_again and (box.basis != basis or oldest < (box.first or 0)):
             # After a reset, a change of metrics, or a backfill that left older buckets open.
             totals.clear(self._store, record.id)

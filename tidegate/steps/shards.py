@@ -14,7 +14,7 @@ from functools import partial
 from tidegate.clock import Clock
 from tidegate.rules.branches import branch_of, label, shard_of
 from tidegate.rules.policy import Policy
-from tidegate.steps import admission, live
+from tidegate.steps import admission, early, live
 from tidegate.steps.aside import Aside, origin
 from tidegate.steps.live import Poll
 from tidegate.steps.sourcing import Sources
@@ -86,7 +86,9 @@ class Shard:
             streaming_jobs.beat(store, self._job, Part(label(self._branch), self._number))
             overdue = [s for s in mine if s.settled_at + PUBLISH_PATIENCE <= now]
             self._next_check = now + LONGEST_PAUSE
-        self._next_look = self._next_check
+        records = [state.record for state in mine]
+        early.start(self._site, store, self._clock, records)
+        self._next_look = min(self._next_check, early.next_age(records, now))
         in_parts = leases.held(store, leases.READS) if any(s.next_read <= now for s in mine) else ()
         for state in mine:
             if state.record.id in self._under_way:

@@ -27,8 +27,9 @@ LOOK_UP_SECONDS = 300
 _log = logging.getLogger(__name__)
 
 
-def source_of(site: Site, store: Store, record: StreamRecord) -> Source:
-    return open_source(site, record.config, StoredState(store, record))
+def source_of(site: Site, store: Store, record: StreamRecord, *, read_only: bool = False) -> Source:
+    """With `read_only`, what the source learns is not kept."""
+    return open_source(site, record.config, StoredState(store, record, read_only))
 
 
 def source_for(site: Site, store: Store, read: ReadRecord) -> PartedSource[Any]:

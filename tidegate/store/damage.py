@@ -9,7 +9,7 @@ from tidegate.store import streams
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
 
-Kind = Literal["points", "bands", "revisions", "totals", "parts"]
+Kind = Literal["points", "bands", "revisions", "totals", "parts", "early reads"]
 
 FAULT = "damaged"
 
@@ -41,6 +41,8 @@ class Damage:
         name = self.record.name
         if self.kind == "parts":
             return f"The next poll, or for a backfill `tidegate retry {name}`, reads them again."
+        if self.kind == "early reads":
+            return f"Estimates do without them, and {_DISCARD} gives them up."
         if self.kind in ("points", "bands") and self.record.config.can.read_again:
             return f"`tidegate audit {name} --repair` restores them."
         if self.kind == "bands":

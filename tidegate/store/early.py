@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from sqlalchemy import delete, insert, select, tuple_, update
+from sqlalchemy import delete, func, insert, select, tuple_, update
 
 from tidegate import frames
 from tidegate.frames import DIMENSIONS, ROWS, SNAP
@@ -20,6 +20,7 @@ from tidegate.rules.early import ON_TIME
 from tidegate.rules.spans import END
 from tidegate.store import checksums, schema, streams
 from tidegate.store.database import Store
+from tidegate.store.early_progress import is_comparable, remove
 from tidegate.store.records import StreamRecord
 from tidegate.store.schema import early, rosters
 
@@ -82,7 +83,7 @@ def save(
     mine, saved = {"stream_id": record.id}, []
     with store.write() as db:
         stream = streams.lock(store, record.id, record.generation).config
-        if not stream.early:
+        if not (stream.early and is_comparable(record, stream)):
             return []
         first = max(stream.first_evidence(now), record.pruned_before or -END)
         wanted = {read.key: (read, frame) for read, frame in seen if read.snap >= first}
@@ -177,17 +178,6 @@ def evidence(
     return Evidence([read for read, ok in zip(wanted, loaded, strict=True) if ok], keys, values)
 
 
-def remove(store: Store, stream_id: int, *, before: int = END, after: float | None = None) -> None:
-    """Remove the reads and estimates of buckets `before` a snap, or else those `after` a time."""
-    with store.write() as db:
-        for table in (early, schema.estimates):
-            gone = table.c.snap < before if after is None else table.c.read_at > after
-            db.execute(delete(table).filter_by(stream_id=stream_id).where(gone))
-        used = select(early.c.roster).filter_by(stream_id=stream_id)
-        unused = rosters.c.number.not_in(used)
-        db.execute(delete(rosters).filter_by(stream_id=stream_id).where(unused))
-
-
 def _extended(roster: pa.Array | None, keys: pa.Array) -> pa.Array:
     both = keys if roster is None else pc.unique(pa.concat_arrays([roster, keys]))
     return (keys if len(both) > _SLACK * len(keys) + 100 else both).sort()
@@ -199,10 +189,12 @@ def _keys(row: Any) -> pa.Array | None:
 
 
 def _newest_roster(store: Store, stream_id: int) -> tuple[int, pa.Array | None]:
+    """Reads may outlive a damaged roster, whose number must not then be used again."""
     query = select(rosters).filter_by(stream_id=stream_id).order_by(rosters.c.number.desc())
     with store.read() as db:
         row = db.execute(query.limit(1)).first()
-    return (row.number, _keys(row)) if row else (0, None)
+        used = db.scalar(select(func.max(early.c.roster)).filter_by(stream_id=stream_id)) or 0
+    return (row.number, _keys(row)) if row and row.number >= used else (used, None)
 
 
 def _rosters(store: Store, stream_id: int, wanted: Sequence[Read]) -> dict[int, pa.Array]:

@@ -4,7 +4,16 @@ from sqlalchemy import delete, update
 
 from tidegate import frames
 from tidegate.rules.spans import END, Span
-from tidegate.store import blocks, incidents, integrity, ledger, schema, streams, verdicts
+from tidegate.store import (
+    blocks,
+    early_progress,
+    incidents,
+    integrity,
+    ledger,
+    schema,
+    streams,
+    verdicts,
+)
 from tidegate.store.database import Store
 from tidegate.store.records import StreamRecord
 
@@ -20,6 +29,8 @@ def remove_buckets(store: Store, record: StreamRecord, before: int, now: float) 
                 blocks.replace(store, record.id, layer, snaps, frames.empty([]))
         for table in (schema.ledger, schema.revisions, schema.arrival_samples):
             db.execute(delete(table).filter_by(**mine).where(table.c.snap < before))
+        if record.config.early:
+            early_progress.remove(store, record.id, before=before)
         # The rest of the log stays, as a new sink learns from it which buckets there are.
         change = schema.changes.c
         db.execute(delete(schema.changes).filter_by(**mine).where(change.hi <= before))

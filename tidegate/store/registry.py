@@ -19,6 +19,7 @@ from tidegate.rules.spans import Span
 from tidegate.store import (
     additions,
     checks,
+    early_progress,
     faults,
     feed,
     jobs,
@@ -160,6 +161,7 @@ def _apply(
         log.save_cursor(store, record.id, log.SCORER, replace(scorer, seq=record.seq))
     checks.reconcile(store, record, stream, now)
     feed.reconcile(store, record, stream, afresh=afresh)
+    early_progress.reconcile(store, record, stream, afresh=afresh)
     if stream.allow_empty:
         faults.clear(store, record.id, ledger.EMPTY)
     if old != stream:

@@ -1,7 +1,7 @@
 """Reads closed buckets again, lists those whose source has changed, and repairs them if asked."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import groupby
@@ -54,6 +54,9 @@ SCHEMA = pa.schema(
         ("revision", pa.int64()),
     ]
 )
+
+Witness = Callable[[Sequence[Entry], pa.Table], None]
+"""Is told what the source now has for some buckets, as a frame."""
 
 EXPIRED, DAMAGED = "rows expired", "damaged"
 
@@ -152,6 +155,7 @@ def examine(
     repaired_by: str | None,
     *,
     guarded: bool = False,
+    witness: Witness | None = None,
 ) -> Audit:
     """Compare the published buckets in `wanted` with the source, and repair for `repaired_by`.
 
@@ -170,7 +174,7 @@ def examine(
         return found
     lost = {entry.snap for entry in unreadable}
     with source_of(site, store, record) as source:
-        auditor = _Auditor(site, store, record, source, now, repaired_by, found)
+        auditor = _Auditor(site, store, record, source, now, repaired_by, found, witness)
         doubted = lost.union(integrity.unverified(store, record.id))
         if entries := auditor.with_changed_files(entries, doubted):
             if guarded:
@@ -195,6 +199,7 @@ class _Auditor:
     now: float
     repaired_by: str | None
     found: Audit
+    witness: Witness | None
 
     @property
     def _writes(self) -> bool:
@@ -221,6 +226,13 @@ class _Auditor:
                     if (new := versions.get(e.snap, e.version)) != e.version
                 }
                 ledger.set_column(self.store, self.record.id, "version", newer)
+        if self.witness:
+            for chunk in _chunks(entries, self.record.config):
+                kept = [entry for entry in chunk if entry.snap in same]
+                # What a gap was filled with did not come from the source.
+                collected = [entry.snap for entry in kept if entry.state is State.COLLECTED]
+                stored = blocks.only(self.store, self.record.id, collected)
+                self.witness(kept, breakdowns.only(stored, self.record.config.breakdowns))
         self.found.same_files = len(same)
         return [entry for entry in entries if entry.snap not in same]
 
@@ -252,6 +264,9 @@ class _Auditor:
         if record.config.unique_key:
             # A key's newer version may lower a bucket that has lost nothing.
             shrunk &= result.incomplete.keys()
+        if self.witness:
+            partial = shrunk | result.incomplete.keys()
+            self.witness([entry for entry in entries if entry.snap not in partial], result.frame)
         with store.write() if self._writes else store.read():
             if self._writes:
                 streams.lock(store, record.id, record.generation)

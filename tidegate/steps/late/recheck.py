@@ -3,7 +3,11 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+import pyarrow as pa
+
+from tidegate import frames
 from tidegate.config.site import Site
 from tidegate.errors import Fenced, SourceError, StoreError, describe
 from tidegate.rules import spans
@@ -11,7 +15,7 @@ from tidegate.rules.durations import DAY, HOUR, MINUTE
 from tidegate.rules.settle import Entry
 from tidegate.rules.spans import END, Span
 from tidegate.steps.late.audit import examine
-from tidegate.store import Store, StreamRecord, leases, ledger, log, streams
+from tidegate.store import Store, StreamRecord, early, leases, ledger, log, streams
 
 CURSOR = "recheck"
 """Its state holds, for each age, the next bucket to reach it; and the back-off after a failure."""
@@ -72,7 +76,9 @@ def _recheck(
     try:
         if owed:
             wanted = spans.runs(stream.policy.grid, owed)
-            examine(site, store, record, wanted, now, "a recheck" if stream.repair else None)
+            witness = partial(_keep_as_early_reads, store, record, now) if stream.early else None
+            repaired_by = "a recheck" if stream.repair else None
+            examine(site, store, record, wanted, now, repaired_by, witness=witness)
     except (Fenced, StoreError):
         raise
     except Exception as error:
@@ -86,6 +92,19 @@ def _recheck(
     kept = {a: s for a, s in cursor.state.get("next", {}).items() if int(a) in stream.recheck}
     state = {"next": kept | {str(age): span.hi for age, span in due.items()}}
     log.save_cursor(store, record.id, CURSOR, log.Cursor(state=state), lease)
+
+
+def _keep_as_early_reads(
+    store: Store, record: StreamRecord, now: float, entries: Sequence[Entry], frame: pa.Table
+) -> None:
+    """Store what each bucket had, under the latest of the ages that it has reached."""
+    stream, found, seen = record.config, frames.by_snap(frame), []
+    for entry in entries:
+        age = max((age for age in stream.recheck if entry.end + age <= now), default=0)
+        if age > stream.due_age:
+            read = early.Read(entry.snap, entry.start, entry.end, age, "recheck", now)
+            seen.append((read, found.get(entry.snap, frames.empty(stream.metrics))))
+    early.save(store, record, seen, now)
 
 
 def _due(
