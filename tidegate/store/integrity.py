@@ -234,6 +234,10 @@ def _other_damage(store: Store, record: StreamRecord) -> Iterator[tuple[Damage, 
         yield of_messages if row.last is None else Damage(record, "parts"), schema.partials, row
     for row in _bad_rows(store, schema.parts, record.id):
         yield Damage(record, "parts"), schema.parts, row
+    for table in (schema.early, schema.estimates, schema.rosters) if record.config.early else ():
+        for row in _bad_rows(store, table, record.id):
+            span = () if table is schema.rosters else (row.snap, row.snap + 1)
+            yield Damage(record, "early reads", *span), table, row
 
 
 def _key(table: Table, row: Any) -> dict[str, Any]:
