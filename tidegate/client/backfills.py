@@ -12,9 +12,9 @@ from tidegate.client.enrol import current, enrol, revive_unstarted
 from tidegate.client.outcome import Outcome
 from tidegate.client.project import Project
 from tidegate.config.stream import StreamConfig
-from tidegate.errors import Fenced, StoreError, describe
+from tidegate.errors import ConfigError, Fenced, SourceError, StoreError, describe
 from tidegate.sources.parts import PartedSource
-from tidegate.steps import expiry, followup, history, history_parts
+from tidegate.steps import by_age, expiry, followup, history, history_parts
 from tidegate.steps.history import Job
 from tidegate.steps.late import feed
 from tidegate.steps.sourcing import source_of
@@ -105,7 +105,9 @@ class Backfills:
         """Run the pending and interrupted jobs to their end, and report on every job."""
         records = enrol(self._project, with_history(self._project, names), self.outcome)
         revive_unstarted(self._project, records.values())
-        return self.finish(records)
+        self.finish(records)
+        self._gather_by_age(records, self.outcome)
+        return self.outcome
 
     def finish(self, records: Mapping[str, StreamRecord], *, patient: bool = True) -> Outcome:
         """See these streams' jobs through. `patient` also waits for other local processes."""
@@ -134,13 +136,16 @@ class Backfills:
     def watch(self, names: Sequence[str] = ()) -> None:
         """Keep running new jobs until stopped. Errors are logged, and kept in the store."""
         project, self._watching = self._project, True
-        revive_unstarted(project, enrol(project, with_history(project, names), Outcome()).values())
+        records = enrol(project, with_history(project, names), Outcome())
+        revive_unstarted(project, records.values())
+        self._gather_by_age(records, Outcome())
         states: dict[str, JobState] = {}
         try:
             while not self._stop.is_set():
                 try:
                     if project.reload():
-                        enrol(project, with_history(project, names), Outcome())
+                        records = enrol(project, with_history(project, names), Outcome())
+                        self._gather_by_age(records, Outcome())
                     records = current(project, names)
                     found = self._launch(records)
                     moved = [name for name, job in found.items() if states.get(name) != job.state]
@@ -152,6 +157,19 @@ class Backfills:
                 self._pause(_BUSY_PAUSE if self._running else _IDLE_PAUSE)
         finally:
             self._abandon()
+
+    def _gather_by_age(self, records: Mapping[str, StreamRecord], outcome: Outcome) -> None:
+        """Give estimates the past that they lack, where no job is going to read it."""
+        project = self._project
+        for record in (record for record in records.values() if record.config.early):
+            job = jobs.get(project.store(), record.id)
+            if self._stop.is_set() or (job and job.state is not JobState.COMPLETE):
+                continue
+            try:
+                with suppress(Fenced):
+                    by_age.catch_up(project.site, project.store(), record, project.clock.now())
+            except (ConfigError, SourceError) as error:
+                outcome.fail(record.name, f"its past was not read for estimates: {describe(error)}")
 
     def _warn_if_empty(self, record: StreamRecord, job: JobRecord) -> None:
         complete = job.state is JobState.COMPLETE

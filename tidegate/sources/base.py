@@ -11,6 +11,7 @@ from tidegate.errors import ConfigError, SourceError
 from tidegate.rules.policy import Bucket
 from tidegate.rules.presence import Presence
 from tidegate.rules.spans import Span
+from tidegate.sources.by_age import ByAge
 from tidegate.values.columns import Caution, Column
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ class Result:
     """By snap: rows with a NULL in their `unique_key`, each of which counted by itself."""
     skipped: Sequence[Skip] = ()
     cautions: Sequence[Caution] = ()
+    by_age: ByAge | None = None
+    """The recent buckets' values by age, if the read was asked for them."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,10 @@ class Source(ABC):
     @abstractmethod
     def explain(self, buckets: Sequence[Bucket], now: float) -> str:
         """Return the SQL that `read` would run."""
+
+    def read_by_age(self, buckets: Sequence[Bucket], now: float) -> Result | None:
+        """Do as `read` does, and give `by_age` from the same query. Return None if it cannot."""
+        return None
 
     def prepare(self, buckets: Sequence[Bucket], now: float) -> None:  # noqa: B027
         """Announce that these buckets will be read chunk by chunk, all with the same `now`.

@@ -41,6 +41,8 @@ class Request:
     """Whether no earlier read led up to them."""
     arrivals: bool = False
     """Whether it asks when the rows arrived, in place of their metrics."""
+    ages: tuple[int, ...] = ()
+    """Those at which it also asks for the recent buckets' values."""
 
     @cached_property
     def buckets(self) -> list[Bucket]:

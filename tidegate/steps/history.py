@@ -16,6 +16,7 @@ from tidegate.rules.policy import Bucket
 from tidegate.rules.settle import advance, judge_history
 from tidegate.rules.spans import END, Span
 from tidegate.sources.base import Result, Source
+from tidegate.steps import by_age
 from tidegate.steps.sourcing import annotated, record_rejects, source_of
 from tidegate.store import (
     JobRecord,
@@ -114,6 +115,7 @@ def stage(
     entries = annotated(advance(policy, entries, max(rows, default=None)), result)
     with store.write():
         staging.stage_chunk(store, job.stream_id, job.lease, entries, result.frame, job.now)
+        by_age.keep(store, record, result, job.now)
         return record_rejects(store, record, result, job.now)
 
 
@@ -140,8 +142,8 @@ class ChunkReader:
                 return Progress(error)
             if job.lease not in self._open:
                 self._open[job.lease] = source_of(self._site, store, record)
-            buckets = record.config.policy.buckets(*chunk)
-            result = self._open[job.lease].read(buckets, job.now)
+            source, buckets = self._open[job.lease], record.config.policy.buckets(*chunk)
+            result = source.read_by_age(buckets, job.now) or source.read(buckets, job.now)
         return Progress(None, stage(store, job, record, buckets, result))
 
 

@@ -17,6 +17,7 @@ from tidegate.errors import Fenced
 from tidegate.objects import Changed
 from tidegate.rules import spans
 from tidegate.rules.spans import END
+from tidegate.sources.by_age import ages_of
 from tidegate.sources.parts import Part, PartedSource, Read, Request
 from tidegate.steps.history import Job, Progress, attempt, stage
 from tidegate.steps.shelf import StoredShelf, serves
@@ -114,7 +115,8 @@ class _JobRead:
             *((c[0].start, c[-1].end) for c in self._chunks), strict=True
         )
         self.shelf = _JobShelf(self, store, read, source)
-        self.read = Read(source, Request(self._chunks, job.now, history=True), self.shelf)
+        request = Request(self._chunks, job.now, history=True, ages=ages_of(read.config))
+        self.read = Read(source, request, self.shelf)
 
     def fed_by(self, part: Part) -> range:
         """Return the positions of the chunks that a part may feed."""

@@ -85,6 +85,18 @@ class Commits:
         table = table.filter(np.isin(table[SLICE].to_numpy(), known))
         return Arrivals(table.rename_columns({SLICE: frames.SNAP}), "the table's commit times")
 
+    def appended(self) -> dict[str, float]:
+        """Return when files were committed, by location, but for those that replaced others.
+
+        The rows of those may have been there before. An overwrite may be a delete and then a write.
+        """
+        times, cleared = dict[str, float](), False
+        for commit in self._view.snapshot.commits(self._view.time, None):
+            if commit.kind == "write" and not (commit.removed or cleared):
+                times |= dict.fromkeys((data.location for data in commit.added), commit.time)
+            cleared = commit.kind == "delete"
+        return times
+
     def _since(self, versions: Collection[str]) -> tuple[Sequence[Commit], dict[str, int]]:
         """Return later commits, and by each version that they lead on from, the next's place."""
         view, prefix = self._view, f"{self._view.meaning} "

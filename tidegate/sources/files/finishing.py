@@ -14,9 +14,9 @@ from tidegate.metrics.slices import SLICE, Slices
 from tidegate.objects import FileVersion
 from tidegate.rules.policy import Bucket
 from tidegate.rules.presence import READABLE, Presence
-from tidegate.sources import batching, cautions
+from tidegate.sources import batching, by_age, cautions
 from tidegate.sources.base import Result
-from tidegate.sources.files.aggregation import arrivals
+from tidegate.sources.files.aggregation import ages, arrivals
 from tidegate.sources.files.aggregation.buckets import by_bucket
 from tidegate.sources.files.formats.pieces import Rejects
 from tidegate.sources.files.formats.unpack import is_fresh
@@ -74,7 +74,20 @@ class Finisher:
             presence=presence,
             span=(self._buckets[0].start, self._buckets[-1].end),
             continues=self._buckets[-1] != self._request.buckets[-1],
+            by_age=self._by_age(parts, tables) if self._request.ages else None,
         )
+
+    def _by_age(self, parts: Sequence[FilePart], tables: Tables) -> by_age.ByAge | None:
+        # A part that was kept from an earlier run has the buckets that were recent then.
+        now = max([self._request.now, *(part.now for part in parts)])
+        if not (buckets := by_age.recent(self._stream, self._buckets, now)):
+            return None
+        first: dict[int, int] = {}
+        for snap, time in (pair for part in parts for pair in part.arrived.items()):
+            first[snap] = min(time, first.get(snap, time))
+        own = tables(parts, ages.slot(buckets[0].snap), ages.slot(buckets[-1].snap + 1) - 1)
+        found = ages.frames_by_age(self._stream, buckets, self._request.ages, own)
+        return by_age.ByAge(buckets, found, first)
 
     def _merged(self, parts: Sequence[FilePart], tables: Tables) -> Result:
         stream = self._stream

@@ -14,6 +14,8 @@ from tidegate import objects
 from tidegate.objects import Changed, FileVersion
 from tidegate.rules.policy import Bucket
 from tidegate.rules.presence import Presence
+from tidegate.sources import by_age
+from tidegate.sources.files.commits import Commits
 from tidegate.sources.files.formats import ranged
 from tidegate.sources.files.listing.file_index import NEVER, Extent, FileIndex
 from tidegate.sources.files.listing.finder import Coverage, Finder
@@ -53,6 +55,10 @@ class FilePart(Part):
     """As in `Result`."""
     version: str = ""
     """Of a table's files: that of the snapshot which listed them."""
+    ages: tuple[int, ...] = ()
+    """Those at which it also has the totals of the buckets that were recent at `now`."""
+    arrived: dict[int, int] = field(default_factory=dict)
+    """As `ByAge.first`."""
 
     @property
     def place(self) -> str:
@@ -92,10 +98,18 @@ class Planner:
         self._stream, self._spans = finder.stream, Coverage(request.buckets)
         self._look_back = request.history or not index.lasting
         self._names = (f"{key}-{n:06}" for key in [uuid.uuid4().hex[:8]] for n in count())
+        self._committed: dict[str, float] = {}
 
     def parts(self, done: Sequence[FilePart]) -> list[FilePart]:
         if (view := self._finder.view()) is None:
             return self._parts(self._finder.find(self._spans, self._look_back), done)
+        request, stream = self._request, self._stream
+        if (
+            request.ages
+            and not stream.arrival_column
+            and by_age.recent(stream, request.buckets[-1:], request.now)
+        ):
+            self._committed = Commits(view, self._index).appended()
         parts = self._parts(self._finder.find_in(view, self._spans), done)
         # Buckets with no files need a version too, or every audit would read them.
         for first, last in ((chunk[0].start, chunk[-1].end - 1) for chunk in self._request.chunks):
@@ -130,7 +144,8 @@ class Planner:
             nows = {part.now, self._request.now}
             if len(nows) > 1 and each.extent.arrival > min(nows):
                 return False
-        return part.whole is None and self._spans.meet(part.first, part.last)
+        alike = part.whole is None and part.ages == self._request.ages
+        return alike and self._spans.meet(part.first, part.last)
 
     def _units(
         self, files: Sequence[File], taken: dict[FileVersion, set[int] | None]
@@ -224,5 +239,6 @@ class Planner:
             numbers = None if groups[0] is None else [n for some in groups for n in some or ()]
             each = InputFile(file, self._finder.is_neighbour(file, spans), late, numbers)
             each.before = self._index.last_read(file.location)
+            each.committed = self._committed.get(file.location)
             inputs.append(each)
         return inputs

@@ -7,12 +7,15 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from operator import attrgetter
+from typing import TypeVar
 
 import pyarrow as pa
 
 from tidegate.metrics.slices import Slices, ends
 from tidegate.rules.policy import Bucket
+from tidegate.sources import by_age
 from tidegate.sources.files.aggregation import arrivals
+from tidegate.sources.files.aggregation.ages import AgeTally
 from tidegate.sources.files.aggregation.buckets import by_bucket
 from tidegate.sources.files.aggregation.exact import Exact
 from tidegate.sources.files.aggregation.tally import Tally
@@ -28,6 +31,7 @@ from tidegate.sources.parts import Request
 from tidegate.sources.spill import Spill
 
 _Reduced = tuple[Rows, pa.Table]
+T = TypeVar("T")
 
 
 class PartReader:
@@ -39,6 +43,7 @@ class PartReader:
         self._projection, self._stream, self._finder = projection, projection.stream, finder
         self._request, self._scan, self._totals = request, scan, totals
         self._keyless: dict[int, int] = {}
+        self._arrived: dict[int, int] = {}
 
     def read(self, part: FilePart) -> FilePart:
         inputs, request, scan = [each.unread() for each in part.inputs], self._request, self._scan
@@ -53,9 +58,9 @@ class PartReader:
             reach += [request.buckets[0].start, request.buckets[-1].end]
         else:
             tally = Tally(self._projection, request.slices, self._totals)
-            scan.feed(inputs, request.slices, tally.reduced, tally.add)
+            self._feed(inputs, request.buckets, request.slices, tally.reduced, tally.add)
             tally.flush()
-            for table in self._totals.tables():
+            for table in self._totals.tables(last=request.buckets[-1].end):
                 # Only rows that strayed widen it: a slice may start before the rows in it.
                 first, last = ends(table)
                 edges = request.slices.edges
@@ -80,6 +85,8 @@ class PartReader:
             choices=scan.spellings.choices,
             presence=scan.presence,
             keyless=self._keyless,
+            ages=request.ages,
+            arrived=self._arrived,
         )
 
     def _whole(self, inputs: Sequence[InputFile], buckets: Sequence[Bucket]) -> None:
@@ -106,16 +113,38 @@ class PartReader:
             return
         if (keys := self._scan.keys) is None:
             with self._aggregating(buckets) as (reduce, add):
-                self._scan.feed(inputs, slices, reduce, add)
+                self._feed(inputs, buckets, slices, reduce, add)
             return
         with (
             self._aggregating(apart(buckets)) as (reduce, add),
             closing(Winners(self._projection, buckets, reduce, add)) as winners,
         ):
-            self._scan.feed(inputs, slices, winners.candidates, winners.add)
+            self._feed(inputs, buckets, slices, winners.candidates, winners.add)
             keys.confirm()
             winners.flush()
             self._keyless |= winners.keyless()
+
+    def _feed(
+        self,
+        inputs: Sequence[InputFile],
+        buckets: Sequence[Bucket],
+        slices: Slices,
+        reduce: Callable[[Rows], T],
+        add: Callable[[T], None],
+    ) -> None:
+        """Do as `Scan.feed` does, and total the same rows by age if the request asks."""
+        ages, now = self._request.ages, self._request.now
+        if not (ages and (recent := by_age.recent(self._stream, buckets, now))):
+            self._scan.feed(inputs, slices, reduce, add)
+            return
+        with closing(AgeTally(self._projection, slices, recent, ages, self._totals)) as aged:
+
+            def add_both(batch: tuple[Rows, T]) -> None:
+                add(batch[1])
+                aged.add(batch[0])
+
+            self._scan.feed(inputs, slices, lambda rows: (rows, reduce(rows)), add_both)
+            self._arrived |= aged.flush()
 
     @contextmanager
     def _aggregating(

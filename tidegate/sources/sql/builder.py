@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from tidegate import frames
 from tidegate.config.stream import StreamConfig
-from tidegate.metrics import Metric, ratios
+from tidegate.metrics import Metric, measured, ratios
 from tidegate.rules.levels import MARK, TOTAL
 from tidegate.rules.policy import Bucket
 from tidegate.sources.base import Result, limit_series
+from tidegate.sources.by_age import ByAge, metrics_by_age, recent
+from tidegate.sources.sql.ages import ARRIVED, UNTIMED, arrived_by, flag_of, flagged
 from tidegate.sources.sql.clauses import counting, grouped, named
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.keys import NO_KEY, WON, Keys
@@ -26,9 +28,6 @@ from tidegate.values.columns import Column, find_column
 from tidegate.values.dimensions import as_text
 from tidegate.values.sql_text import enclosed
 
-_UNTIMED = -(2**62)
-"""Stands for a NULL arrival time, which is before any other."""
-
 
 @dataclass(frozen=True)
 class Query:
@@ -40,6 +39,9 @@ class Query:
     buckets: Sequence[Bucket]
     snaps: Sequence[int]
     arrival: Timeline | None = None
+    ages: Sequence[int] = ()
+    aged: Sequence[Bucket] = ()
+    """The buckets of which it also has the values at those ages."""
 
     def with_snaps(self, rows: pa.Table) -> pa.Table:
         """Keep the rows of the buckets that were asked for, and add the column `snap`."""
@@ -53,28 +55,21 @@ class Query:
         strays = rows.filter(pc.is_null(rows["tg_bucket"]))
         rows = self.with_snaps(rows)
         self._limit_series(rows)
-        if self.stream.unique_key:
+        by_age = self._by_age(rows) if self.aged else None
+        if _counts_losers(self.stream):
             # Rows that lost may make a series, but not a bucket.
             rows = frames.only(rows, _by_snap(rows, "tg_rows"))
-        counts = _integers(rows, "tg_rows")
-        dimensions = {
-            name: as_text(rows[f"tg_d{i}"], self.dimensions[i].kind)
-            for i, name in enumerate(self.stream.dimensions)
-        }
-        columns = [rows[frames.SNAP], self._keys(rows, dimensions), counts]
-        given = set(rows.column_names)
-        measured = {
-            metric.name: frames.values(rows, f"tg_m{i}" if f"tg_m{i}" in given else "tg_rows")
-            for i, metric in enumerate(self.stream.measured_metrics)
-        }
-        columns += [ratios.column_of(metric, measured) for metric in self.stream.parsed_metrics]
+        elif self.stream.unique_key and self.aged:
+            rows = rows.filter(_integers(rows, "tg_rows") > 0)
+        frame = _frame(rows, self._keys(rows), self.stream.parsed_metrics, "tg")
         rows = _series(rows)
         return Result(
-            pa.table(columns, schema=frames.schema(self.stream.metrics)),
+            frame,
             _by_snap(rows, "tg_rows"),
             int(_integers(_series(strays), "tg_rows").sum()),
             nonfinite=_by_snap(rows, "tg_nonfinite"),
             keyless=_by_snap(rows, "tg_keyless"),
+            by_age=by_age,
         )
 
     def counts(self, rows: pa.Table) -> Mapping[int, int]:
@@ -85,17 +80,32 @@ class Query:
         """Return `Arrivals.table`. A row with no arrival time was there from its bucket's start."""
         assert self.arrival is not None
         rows = self.with_snaps(rows)
-        known = rows["tg_arrived"].cast(pa.int64()).fill_null(_UNTIMED).to_numpy() != _UNTIMED
-        positions, which = np.unique(
-            _integers(rows.filter(known), "tg_arrived"), return_inverse=True
-        )
+        known = rows[ARRIVED].cast(pa.int64()).fill_null(UNTIMED).to_numpy() != UNTIMED
+        positions, which = np.unique(_integers(rows.filter(known), ARRIVED), return_inverse=True)
         snaps, starts, _ = np.array(self.buckets, np.int64).T
         arrived = starts[np.searchsorted(snaps, _integers(rows, frames.SNAP))]
         arrived[known] = np.array([*map(self.arrival.instant, positions.tolist())], np.int64)[which]
         counts = _integers(rows, "tg_rows")
         return pa.table({"snap": rows[frames.SNAP], "arrived": arrived, "rows": counts})
 
-    def _keys(self, rows: pa.Table, dimensions: Mapping[str, pa.ChunkedArray]) -> pa.Array:
+    def _by_age(self, rows: pa.Table) -> ByAge:
+        assert self.arrival is not None
+        rows = frames.only(rows, (bucket.snap for bucket in self.aged))
+        keys, metrics = self._keys(rows), metrics_by_age(self.stream)
+        found = {age: _frame(rows, keys, metrics, flag_of(age)) for age in self.ages}
+        times = pa.table({"snap": rows[frames.SNAP], "at": rows["tg_first_came"].cast(pa.int64())})
+        firsts = times.drop_null().group_by("snap").aggregate([("at", "min")]).to_pylist()
+        return ByAge(
+            self.aged,
+            {age: frame.filter(pc.greater(frame[frames.ROWS], 0)) for age, frame in found.items()},
+            {first["snap"]: self.arrival.instant(first["at_min"]) for first in firsts},
+        )
+
+    def _keys(self, rows: pa.Table) -> pa.Array:
+        dimensions = {
+            name: as_text(rows[f"tg_d{i}"], self.dimensions[i].kind)
+            for i, name in enumerate(self.stream.dimensions)
+        }
         keys = frames.dimension_keys(dimensions, len(rows))
         for number, level in enumerate(self.stream.levels, 1):
             own = _integers(rows, LEVEL) == number
@@ -133,13 +143,13 @@ class Builder:
         updated: Timeline | None = None,
     ) -> None:
         self.stream, self.dialect, self.relation = stream, dialect, relation
-        self.timestamp, self.arrival = timestamp, arrival
+        self.timestamp, self.arrival, self._columns = timestamp, arrival, columns
         self._dimensions = [
             dialect.dimension(find_column(columns, name, "dimensions"))
             for name in stream.dimensions
         ]
         metrics = metrics or stream.measured_metrics
-        self._losers = bool(stream.unique_key) and any(m.formula.as_they_came for m in metrics)
+        self._losers = _counts_losers(stream)
         won = WON if self._losers else None
         self._measures = Measures(metrics, columns, dialect, won, timestamp)
         self._key = None
@@ -147,28 +157,54 @@ class Builder:
             self._key = Keys(stream, metrics, columns, dialect, timestamp, updated)
         self._bucket = dialect.partition("tg_bucket", Column("tg_bucket", "integer"))
 
-    def read(self, buckets: Sequence[Bucket], now: float, *, stray: str | None = None) -> Query:
-        """Return the query for `Query.result`.
+    def read(
+        self,
+        buckets: Sequence[Bucket],
+        now: float,
+        *,
+        stray: str | None = None,
+        ages: Sequence[int] = (),
+    ) -> Query:
+        """Return the query for `Query.result`, with the recent buckets' values at the `ages`.
 
         Rows that meet the condition `stray` come back with a NULL `tg_bucket`, whatever their time.
         """
-        dialect, measures = self.dialect, self._measures
+        stream, dialect, measures, losers = self.stream, self.dialect, self._measures, self._losers
+        placement = place(buckets, self.timestamp, dialect, stream.policy)
+        aged = {bucket.snap: bucket for bucket in recent(stream, buckets, now)} if ages else {}
+        numbered = (
+            [(n, aged[snap]) for n, snap in enumerate(placement.snaps) if snap in aged]
+            if aged
+            else []
+        )
+        if numbered and self._key:
+            # A row that lost may have been the winner at an earlier age.
+            losers = True
+            measures = Measures(
+                stream.measured_metrics, self._columns, dialect, WON, self.timestamp
+            )
         groups, series = {}, [self._bucket]
         for i, column in enumerate(self._dimensions):
             value = dialect.value(column)
             groups[f"tg_d{i}"] = dialect.text(value, column) if column.kind == "other" else value
             series.append(dialect.partition(f"tg_d{i}", column))
         inputs = {alias: value for value, alias in measures.inputs.items()}
-        outputs = {"tg_rows": (count := f"COUNT({WON})" if self._losers else "COUNT(*)")}
-        outputs |= {f"tg_m{i}": sql for i, sql in enumerate(measures.aggregates) if sql != count}
+        outputs = _outputs(measures, WON if losers else "*", "tg")
         if measures.nonfinite:
             outputs["tg_nonfinite"] = measures.nonfinite
 
-        placement = place(buckets, self.timestamp, self.dialect, self.stream.policy)
-        rows = self._counted(placement, now, groups | inputs, stray, losers=self._losers)
+        if numbered and self.arrival:
+            inputs[ARRIVED] = arrived_by(self.arrival, dialect, now)
+        rows = self._counted(
+            placement, now, groups | inputs, stray, losers=losers, by_age=bool(numbered)
+        )
         rows, carried = dialect.before_grouping(rows), list(inputs)
         if self._key:
             outputs["tg_keyless"], carried = f"COUNT({NO_KEY})", [*inputs, WON, NO_KEY]
+        if numbered and self.arrival:
+            rows = flagged(rows, numbered, ages, self.arrival, dialect, keyed=bool(self._key))
+            outputs |= self._outputs_by_age(ages, measures)
+            carried += map(flag_of, ages)
         keys = ["tg_bucket", *groups]
         alias = dict(zip(self.stream.dimensions, groups, strict=True))
         levels = [tuple(alias[name] for name in level) for level in self.stream.levels]
@@ -183,17 +219,18 @@ class Builder:
         else:
             sql = grouped(rows, keys, outputs)
         if self._dimensions:
-            sql = self._bounded(sql)
-        return Query(sql, self.stream, self._dimensions, buckets, placement.snaps)
+            sql = self._bounded(sql, "NULLIF(tg_rows, 0)" if losers != self._losers else "*")
+        by_age = ages, [bucket for _, bucket in numbered]
+        return Query(sql, stream, self._dimensions, buckets, placement.snaps, self.arrival, *by_age)
 
     def arrivals(self, buckets: Sequence[Bucket], now: float) -> Query:
         """Return the query for `Query.arrivals`. A key arrives with the first of its rows."""
         assert self.arrival is not None
         placement = place(buckets, self.timestamp, self.dialect, self.stream.policy)
-        arrived = self.arrival.rounded_up(self.dialect)
-        values = {"tg_arrived": f"COALESCE({arrived}, {_UNTIMED})" if self._key else arrived}
+        position = self.arrival.rounded_up(self.dialect)
+        values = {ARRIVED: f"COALESCE({position}, {UNTIMED})" if self._key else position}
         rows = self._counted(placement, now, values, earliest=values)
-        sql = grouped(rows, ["tg_bucket", "tg_arrived"], {"tg_rows": "COUNT(*)"})
+        sql = grouped(rows, ["tg_bucket", ARRIVED], {"tg_rows": "COUNT(*)"})
         return Query(sql, self.stream, (), buckets, placement.snaps, self.arrival)
 
     def count(self, buckets: Sequence[Bucket], timestamp: Timeline, condition: str) -> Query:
@@ -204,6 +241,14 @@ class Builder:
         sql = grouped(rows, ["tg_bucket"], {"tg_rows": "COUNT(*)"})
         return Query(sql, self.stream, (), buckets, placement.snaps)
 
+    def _outputs_by_age(self, ages: Sequence[int], measures: Measures) -> dict[str, str]:
+        metrics = measured(metrics_by_age(self.stream))
+        outputs = {"tg_first_came": f"MIN(NULLIF({ARRIVED}, {UNTIMED}))"}
+        for flag in map(flag_of, ages):
+            own = Measures(metrics, self._columns, self.dialect, flag, inputs=measures.inputs)
+            outputs |= _outputs(own, flag, flag)
+        return outputs
+
     def _counted(
         self,
         placement: Placement,
@@ -213,12 +258,13 @@ class Builder:
         *,
         losers: bool = False,
         earliest: Iterable[str] = (),
+        by_age: bool = False,
     ) -> str:
         """Do as `_rows` does, for the rows that `unique_key` and `where` leave."""
         if not self._key:
             return self._rows(placement, now, values, self.stream.condition, stray)
-        rows = self._rows(placement, now, self._key.selected(values), None, stray)
-        return self._key.winners(rows, values, losers=losers, earliest=earliest)
+        rows = self._rows(placement, now, self._key.selected(values, by_age=by_age), None, stray)
+        return self._key.winners(rows, values, losers=losers, earliest=earliest, by_age=by_age)
 
     def _rows(
         self,
@@ -258,16 +304,39 @@ class Builder:
         names = ", ".join([f"{bucket} AS tg_bucket", *values])
         return f"SELECT {names}\nFROM {source}\nWHERE {where}"
 
-    def _bounded(self, sql: str) -> str:
+    def _bounded(self, sql: str, counted: str) -> str:
         """Have a bucket with too many series send one row, which tells how many it has."""
         most = self.stream.max_series // len(self.stream.metrics)
         over = f"PARTITION BY {self._bucket} ORDER BY {self._bucket}"
         whole = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
         return (
-            f"SELECT * FROM (\nSELECT *, COUNT(*) OVER ({over} {whole}) AS tg_size, "
+            f"SELECT * FROM (\nSELECT *, COUNT({counted}) OVER ({over} {whole}) AS tg_size, "
             f"ROW_NUMBER() OVER ({over}) AS tg_place\nFROM (\n{sql}\n) AS tg_series\n"
             f") AS tg_sized\nWHERE tg_size <= {most} OR tg_place = 1 OR tg_bucket IS NULL"
         )
+
+
+def _counts_losers(stream: StreamConfig) -> bool:
+    """Whether a metric takes the rows that `unique_key` leaves out."""
+    return bool(stream.unique_key) and any(m.formula.as_they_came for m in stream.measured_metrics)
+
+
+def _outputs(measures: Measures, counted: str, prefix: str) -> dict[str, str]:
+    """Name the count of rows, and the metrics that are not the same as it."""
+    outputs = {f"{prefix}_rows": (count := f"COUNT({counted})")}
+    return outputs | {f"{prefix}_m{i}": a for i, a in enumerate(measures.aggregates) if a != count}
+
+
+def _frame(rows: pa.Table, keys: pa.Array, metrics: Sequence[Metric], prefix: str) -> pa.Table:
+    """Make a frame of the columns that `_outputs` named."""
+    given, count = set(rows.column_names), f"{prefix}_rows"
+    values = {
+        metric.name: frames.values(rows, name if (name := f"{prefix}_m{i}") in given else count)
+        for i, metric in enumerate(measured(metrics))
+    }
+    columns = [rows[frames.SNAP], keys, _integers(rows, count)]
+    columns += [ratios.column_of(metric, values) for metric in metrics]
+    return pa.table(columns, schema=frames.schema(metric.name for metric in metrics))
 
 
 def _series(rows: pa.Table) -> pa.Table:

@@ -9,6 +9,7 @@ from functools import partial
 
 from tidegate.config.stream import StreamConfig
 from tidegate.metrics import Metric
+from tidegate.sources.sql.ages import ARRIVED, DISPLACED
 from tidegate.sources.sql.clauses import named
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.timeline import TIMELESS, Timeline
@@ -64,9 +65,12 @@ class Keys:
         order += [(self._guarded(sql), column) for sql, column in ties if sql not in self._key]
         self._order = dict(order)
 
-    def selected(self, values: Mapping[str, str]) -> dict[str, str]:
+    def selected(self, values: Mapping[str, str], *, by_age: bool = False) -> dict[str, str]:
         """Return what to select from the table, by alias: `values`, and what `winners` needs."""
         found = {alias: self._guarded(sql) for alias, sql in values.items()}
+        if by_age:
+            # A row that fails `where` displaces others from the time that it came.
+            found[ARRIVED] = values[ARRIVED]
         more = [sql for sql in self._key | self._order if sql not in found.values()]
         return found | {f"tg_u{i}": sql for i, sql in enumerate(more)}
 
@@ -77,14 +81,16 @@ class Keys:
         *,
         losers: bool = False,
         earliest: Iterable[str] = (),
+        by_age: bool = False,
     ) -> str:
         """Select `tg_bucket`, `values` and the two flags of the winners that pass `where`.
 
         `rows` has what `selected` gave. `losers` keeps the other rows that pass, too. The values
-        named in `earliest` are the least among their key's rows that pass.
+        named in `earliest` are the least among their key's rows that pass. `by_age` adds
+        `DISPLACED`, for which `values` has `ARRIVED`.
         """
         dialect = self._dialect
-        alias = {sql: name for name, sql in self.selected(values).items()}
+        alias = {sql: name for name, sql in self.selected(values, by_age=by_age).items()}
         no_key = " OR ".join(f"{alias[sql]} IS NULL" for sql in self._key)
         term = partial(dialect.varying, test=f"NOT ({no_key})")
         keys = [dialect.identity(term(alias[sql]), column) for sql, column in self._key.items()]
@@ -97,6 +103,10 @@ class Keys:
         for name in earliest:
             windows[f"{name}_first"] = f"MIN({name}) OVER ({over})"
             kept[name] = f"CASE WHEN {no_key} THEN {name} ELSE {name}_first END"
+        if by_age:
+            above = f"{ranked} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+            windows["tg_beaten"] = f"MIN({ARRIVED}) OVER ({above})"
+            kept[DISPLACED] = f"CASE WHEN NOT ({no_key}) THEN tg_beaten END"
         # A row in no bucket is there to be counted as rejected.
         won = f"(tg_rank = 1 OR {no_key} OR tg_bucket IS NULL)"
         tests = [won] * (not losers) + ([f"{alias[self._passes]} = 1"] if self._passes else [])

@@ -1,6 +1,6 @@
 """Gives each metric's formula its column, in one engine's SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -20,7 +20,8 @@ class Measures:
     """The three layers of expressions that a stream's metrics need.
 
     Where rows that lost under `unique_key` are kept, `won` is the column that is NULL in them and
-    1 in the others. `timestamp` is needed by the metrics that are `timed`.
+    1 in the others. `timestamp` is needed by the metrics that are `timed`. `inputs` are those of
+    other measures in the same query, which cover these metrics.
     """
 
     def __init__(
@@ -30,11 +31,12 @@ class Measures:
         dialect: Dialect,
         won: str | None = None,
         timestamp: Timeline | None = None,
+        inputs: Mapping[str, str] | None = None,
     ) -> None:
         self._dialect, self._won, self._timestamp = dialect, won, timestamp
         self._finite: dict[str, tuple[str, list[str | None]]] = {}
         """By input, its finite values, and the tests of the rows that are taken from it."""
-        self.inputs: dict[str, str] = {}
+        self.inputs = dict(inputs or {})
         """The alias of each source column that is read, and of each condition."""
         self.ranked: dict[str, Ranked] = {}
         """The aggregates that need `ranking`, and what each runs over."""

@@ -73,6 +73,10 @@ class _RowSource(TableSource):
         self._fetched.cover(buckets)
         return super().read(buckets, now)
 
+    def read_by_age(self, buckets: Sequence[Bucket], now: float) -> Result | None:
+        self._fetched.cover(buckets)
+        return super().read_by_age(buckets, now)
+
     def arrivals(self, buckets: Sequence[Bucket], now: float) -> Arrivals | None:
         self._fetched.cover(buckets)
         return super().arrivals(buckets, now)

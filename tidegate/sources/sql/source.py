@@ -14,7 +14,7 @@ from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, SourceError, suggest
 from tidegate.rules.policy import Bucket
 from tidegate.rules.spans import Span
-from tidegate.sources import cautions
+from tidegate.sources import by_age, cautions
 from tidegate.sources.base import Arrivals, Changes, Reject, Result, Schema, Source
 from tidegate.sources.sql import partition_time
 from tidegate.sources.sql.builder import Builder, Query
@@ -86,12 +86,19 @@ class TableSource(Source):
                 )
 
     def read(self, buckets: Sequence[Bucket], now: float) -> Result:
+        return self._read(buckets, now)
+
+    def read_by_age(self, buckets: Sequence[Bucket], now: float) -> Result | None:
+        ages = by_age.ages_of(self.stream)
+        return self._read(buckets, now, ages) if ages else None
+
+    def _read(self, buckets: Sequence[Bucket], now: float, ages: Sequence[int] = ()) -> Result:
         with self._looked_up() as layout:
             if not layout.timestamp.known:
                 return Result(frames.empty(self.stream.metrics))
             relation, column = layout.builder.relation, layout.timestamp.column
             self._warehouse.check_buckets(relation, column, buckets, reading=True)
-            queries = (self._query(layout, lot, now) for lot in self._lots(buckets))
+            queries = (self._query(layout, lot, now, ages) for lot in self._lots(buckets))
             result = _joined([query.result(self._warehouse.fetch(query.sql)) for query in queries])
             result = replace(result, cautions=self._cautions(layout))
             if not result.rejected:
@@ -254,14 +261,16 @@ class TableSource(Source):
                 )
             raise ConfigError(f"updated_column: {reason}") from None
 
-    def _query(self, layout: _Layout, buckets: Sequence[Bucket], now: float) -> Query:
+    def _query(
+        self, layout: _Layout, buckets: Sequence[Bucket], now: float, ages: Sequence[int] = ()
+    ) -> Query:
         timestamp = layout.timestamp
         others = other_units(self._warehouse.dialect, timestamp, layout.arrival, buckets)
         strays = [f"{timestamp.timeline.sql} IS NULL"] if timestamp.parsed else []
         strays += [other.condition for other in others]
         if impossible := timestamp.timeline.impossible(self._warehouse.dialect, buckets):
             strays.append(impossible)
-        return layout.builder.read(buckets, now, stray=" OR ".join(strays) or None)
+        return layout.builder.read(buckets, now, stray=" OR ".join(strays) or None, ages=ages)
 
     def _in_other_units(
         self, layout: _Layout, buckets: Sequence[Bucket], result: Result
@@ -342,4 +351,5 @@ def _joined(results: Sequence[Result]) -> Result:
         rows={snap: n for result in results for snap, n in result.rows.items()},
         nonfinite={snap: n for result in results for snap, n in result.nonfinite.items()},
         keyless={snap: n for result in results for snap, n in result.keyless.items()},
+        by_age=by_age.joined([result.by_age for result in results if result.by_age]),
     )

@@ -45,6 +45,12 @@ def by_bucket(stream: StreamConfig, tables: Iterable[pa.Table], slices: Slices) 
     return pa.concat_tables(found) if found else None
 
 
+def by_slice(partials: Partials, tables: Iterable[pa.Table], slices: Slices) -> pa.Table | None:
+    """Return the totals of each slice in range, with no limit on their series."""
+    totals = _gathered(partials, tables, slices)
+    return None if totals is None else partials.rolled_up(_merged(partials, totals))
+
+
 def _gathered(partials: Partials, tables: Iterable[pa.Table], slices: Slices) -> pa.Table | None:
     """Join the rows in range. Merging them now and then keeps their number near that of series."""
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidegate import frames
-from tidegate.metrics import long_sums
+from tidegate.metrics import Metric, long_sums
 from tidegate.metrics.grouping import Grouping
 from tidegate.metrics.partials import Cells, Partials, concat, sum_column
 from tidegate.metrics.slices import SLICE, Slices
@@ -25,12 +25,17 @@ _RUNAWAY_SERIES = 250_000
 
 
 class Tally:
-    """Any thread may reduce a batch. The results are merged in the order that they are added."""
+    """Any thread may reduce a batch. The results are merged in the order that they are added.
 
-    def __init__(self, projection: Projection, slices: Slices, totals: Spill) -> None:
+    With `only` some of the metrics, it works beside a tally of all, which sees to `max_series`.
+    """
+
+    def __init__(
+        self, projection: Projection, slices: Slices, totals: Spill, only: Sequence[Metric] = ()
+    ) -> None:
         stream = self._stream = projection.stream
-        self._slices, self._totals = slices, totals
-        self._partials = Partials(stream.parsed_metrics, stream.max_series)
+        self._slices, self._totals, self._limited = slices, totals, not only
+        self._partials = Partials(only or stream.parsed_metrics, stream.max_series)
         self._aliases = {
             (metric.name, column): alias
             for metric, aliased in zip(stream.measured_metrics, projection.metrics, strict=True)
@@ -92,7 +97,10 @@ class Tally:
     def _emit(self, table: pa.Table) -> None:
         self._held, self._bytes = [], 0
         names, numbers = self._stream.dimensions, table.column(0).to_numpy()
-        if (sizes := np.bincount(numbers - numbers.min())).max() > _RUNAWAY_SERIES:
+        if (
+            self._limited
+            and (sizes := np.bincount(numbers - numbers.min())).max() > _RUNAWAY_SERIES
+        ):
             start = self._slices.edges[numbers.min() + sizes.argmax()]
             limit_series(self._stream, start, int(sizes.max()), "at least ")
         table = table.set_column(0, SLICE, pa.array(self._slices.edges[numbers]))

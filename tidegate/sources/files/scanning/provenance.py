@@ -74,9 +74,18 @@ class InputFile:
     blank: bool = False
     """It has not even a header."""
     skipped: list[Skip] = field(default_factory=list)
+    committed: float | None = None
+    """When a table's commit brought its rows, if the read asks and the log tells."""
 
     def unread(self) -> "InputFile":
-        return InputFile(self.file, self.neighbour, self.late, self.groups, before=self.before)
+        unread = InputFile(self.file, self.neighbour, self.late, self.groups, before=self.before)
+        unread.committed = self.committed
+        return unread
+
+    @property
+    def arrived(self) -> float:
+        """When its rows came. A table's file has no time of its own, and so `loads.UNKNOWN`."""
+        return self.committed or self.file.entry.modified
 
     @property
     def period(self) -> Period:

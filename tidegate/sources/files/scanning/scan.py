@@ -82,6 +82,18 @@ class Rows:
             self.arrived and self.arrived.filter(chosen),
         )
 
+    def take(self, positions: Integers, slices: Integers) -> "Rows":
+        """Return some rows, each as often as it is named, in other slices."""
+        return Rows(
+            len(positions),
+            slices,
+            [values.take(positions) for values in self.dimensions],
+            {alias: values.take(positions) for alias, values in self.values.items()},
+            self.places,
+            {name: values.take(positions) for name, values in self.unrounded.items()},
+            None,
+        )
+
 
 class Scan:
     """Without a request, it only looks at the files' values and extents.
@@ -301,10 +313,11 @@ class Scan:
             self.touched |= found.searchsorted(slices.ends) > found.searchsorted(slices.starts)
 
         keep, request = good & inside, self._request
+        asked = request and (request.arrivals or request.ages)
         if request and arrival is not None:
             keep = keep & (arrival.fill_null(-(2**63)).to_numpy() <= round(request.now * SECOND))
-        elif request and request.arrivals:
-            modified = rows.each(lambda each: ceil(each.file.entry.modified * SECOND))
+        elif asked:
+            modified = rows.each(lambda each: ceil(each.arrived * SECOND))
             arrival = pa.array(np.resize(modified, batch.length))
         converted = Rows(
             batch.length,
@@ -318,7 +331,7 @@ class Scan:
                 if kind_of(batch.columns[name].type) in ("integer", "decimal")
                 and long_sums.are_needed(values[alias], places.get(alias, 0))
             },
-            arrival if request and request.arrivals else None,
+            arrival if asked else None,
         )
         return converted if keep.all() else converted.only(np.resize(keep, batch.length))
 
