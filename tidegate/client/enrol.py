@@ -13,7 +13,7 @@ from tidegate.config.matches import check_matches
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, Fenced, SourceError, describe
 from tidegate.sources import open_source
-from tidegate.steps import silence
+from tidegate.steps import completeness, silence
 from tidegate.steps.aside import Aside, origin, wait_while_quick
 from tidegate.store import JobState, StreamRecord, faults, jobs, registry, streams
 
@@ -190,6 +190,7 @@ def _check_data(
     if stream.enabled and stream.can.poll and not (record and record.config == stream):
         with suppress(SourceError), open_source(project.site, stream) as source:
             source.check()
+            completeness.verify(project.site, stream, project.clock.now())
             if stream.checks.new_values:
                 from tidegate.steps.checks.new_values import verify
 

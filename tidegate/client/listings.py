@@ -33,6 +33,7 @@ BUCKETS = pa.schema(
         ("incomplete", pa.bool_()),
         ("integrity", pa.string()),
         ("stale", pa.bool_()),
+        ("partial", pa.bool_()),
     ]
 )
 ANOMALIES = POINTS.insert(0, pa.field("stream", pa.string()))
@@ -165,9 +166,10 @@ def buckets(project: Project, name: str, *, since: When = None, until: When = No
             *(entry.rows, entry.attempts, entry.revision, reason_of(entry)),
             *(entry.late_rows, entry.nonfinite),
             *(utc(record.config.policy.due(entry.snap)), utc(entry.read_at)),
-            bool(entry.incomplete),
+            bool(entry.incomplete) or entry.partial,
             doubts.get(entry.snap),
             entry.stale_at is not None,
+            entry.partial,
         )
         for entry in entries
     ]
@@ -184,6 +186,8 @@ def reason_of(entry: Entry) -> str:
     parts = [entry.reason]
     if not entry.published and entry.state is not State.WAITING:
         parts.append("it is published once every earlier bucket is settled")
+    if entry.partial:
+        parts.append(f"it is partial: {entry.unmet}")
     if entry.incomplete:
         parts.append(f"it may be incomplete: {entry.incomplete}")
     if entry.stale_at is not None:

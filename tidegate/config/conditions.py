@@ -15,6 +15,8 @@ def unfit_condition(stream: StreamConfig) -> str | None:
         return f"Events from Pub/Sub cannot take it: {NOT_PUSHED}."
     if condition.marker and not stream.path:
         return "A marker is a file, and this stream has no path. Use rows or a query."
+    if condition.marker and stream.files == "last_dump":
+        return "A marker speaks for a period, and a dump has rows of any. Use rows or a query."
     if condition.query and not condition.connection and not (stream.table or stream.query):
         return "A query needs a database to run in. Name its connection beside the query."
     if condition.close_early and stream.can.messages:

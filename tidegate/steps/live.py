@@ -4,9 +4,11 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import takewhile
 
 from tidegate import frames
+from tidegate.clock import Clock
 from tidegate.errors import Fenced, StoreError, describe
 from tidegate.rules import polling
 from tidegate.rules.gathering import PartRef
@@ -14,7 +16,8 @@ from tidegate.rules.policy import Bucket
 from tidegate.rules.settle import Entry, State
 from tidegate.sources.base import Result
 from tidegate.sources.parts import PartedSource
-from tidegate.steps import live_reads, snapshots
+from tidegate.steps import completeness, live_reads, snapshots
+from tidegate.steps.completeness import Answers
 from tidegate.steps.silence import watched
 from tidegate.steps.sourcing import Sources, annotated, record_rejects
 from tidegate.steps.standing import LiveState, standing
@@ -40,13 +43,21 @@ class Poll:
 
 
 def poll(
-    sources: Sources, store: Store, stream_id: int, now: float, *, spread: bool = False
+    sources: Sources,
+    store: Store,
+    stream_id: int,
+    now: float,
+    *,
+    spread: bool = False,
+    clock: Clock | None = None,
 ) -> Poll | None:
     """Poll a stream, or return None if it was dropped.
 
     With `spread`, a large read is only planned, and its parts are left to other workers.
+    `clock` is the one that gave `now`, if it may have moved on since.
     """
-    return guarded(store, stream_id, now, lambda before: _poll(sources, store, before, now, spread))
+    step = partial(_poll, sources, store, now=now, spread=spread, clock=clock or Clock(now))
+    return guarded(store, stream_id, now, step)
 
 
 def guarded(
@@ -72,9 +83,9 @@ def guarded(
 
 
 def _poll(
-    sources: Sources, store: Store, before: LiveState, now: float, spread: bool
+    sources: Sources, store: Store, before: LiveState, now: float, spread: bool, clock: Clock
 ) -> Poll | None:
-    record, policy = before.record, before.record.config.policy
+    record, stream, policy = before.record, before.record.config, before.record.config.policy
     if record.config.can.messages:
         return _pull(sources, store, record.id, now)
     if record.config.snapshot and snapshots.give_up_missed(store, before, now):
@@ -84,6 +95,10 @@ def _poll(
             return Poll(after)
         before, record = after, after.record
     due = _to_read(record, before.opened, record.live_cursor, now)
+    ahead = polling.not_yet_due(policy, before.first_unread, now) if stream.closes_early else []
+    asked = completeness.ask(sources.site, stream, [*due, *ahead], now)
+    if ahead:
+        due = _to_read(record, before.opened, record.live_cursor, now, asked)
     if not due:
         return stage(store, before, now, [], [], lambda _: Result(frames.empty([])))
     closed = recently_closed(store, before, due[0].snap)
@@ -91,17 +106,23 @@ def _poll(
     with sources.of(store, record) as source:
         if record.config.snapshot:
             snapshots.require_affordable(source, due)
+        scans = isinstance(source, PartedSource) and not source.skips
+        if scans and due[-1].snap >= before.first_unread:
+            more = policy.buckets(due[-1].snap + 1, policy.last_due(now) + 1, MOST_AT_A_SCAN)
+            wanted += more
+            asked = {**asked, **completeness.ask(sources.site, stream, more, now)}
+        if asked and stream.arrival_column:
+            # The rows that it was told of may have arrived while it was asking.
+            now = max(now, clock.now())
         if not isinstance(source, PartedSource):
-            return stage(store, before, now, wanted, closed, lambda some: source.read(some, now))
-        if not source.skips and due[-1].snap >= before.first_unread:
-            wanted += policy.buckets(due[-1].snap + 1, policy.last_due(now) + 1, MOST_AT_A_SCAN)
+            return stage(store, before, now, wanted, closed, partial(source.read, now=now), asked)
         # With a clock that was set back, the read would seem overtaken when its parts met.
         spread &= all(entry.read_at <= now for entry in before.opened)
-        begun = live_reads.begun(store, record, source, wanted, due[0].snap, now, spread)
+        begun = live_reads.begun(store, record, source, wanted, due[0].snap, now, spread, asked)
         with begun as (read, parts):
             if parts:
                 return Poll(before, parts=parts)
-            return stage(store, before, now, read.request.buckets, closed, read.result)
+            return stage(store, before, now, read.request.buckets, closed, read.result, asked)
 
 
 def _pull(sources: Sources, store: Store, stream_id: int, now: float) -> Poll | None:
@@ -112,11 +133,12 @@ def _pull(sources: Sources, store: Store, stream_id: int, now: float) -> Poll | 
             return None
         record = before.record
         due = _to_read(record, before.opened, record.live_cursor, now)
+        asked = completeness.ask(sources.site, record.config, due, now)
         with sources.of(store, record) as source:
             puller = pulling.Puller(store, record, source, lease, now)
             puller.catch_up(before.first_open, closing=bool(due))
         with puller.closing(due):
-            poll = stage(store, before, now, due, [], puller.read)
+            poll = stage(store, before, now, due, [], puller.read, asked)
     rejected = puller.rejected_rows + (poll.rejected_rows if poll else 0)
     return poll and replace(poll, late_rows=puller.late_rows, rejected_rows=rejected)
 
@@ -128,22 +150,28 @@ def stage(
     wanted: Sequence[Bucket],
     closed: Sequence[Entry],
     read: Callable[[Sequence[Bucket]], Result],
+    asked: Answers | None = None,
 ) -> Poll | None:
     """Judge and stage the open buckets of a read of `wanted`, a chunk at a time.
 
-    `closed` are the entries whose late rows it counts.
+    `closed` are the entries whose late rows it counts. `asked` is what a marker or a query said
+    before the read began.
     """
     record, stream, snaps = before.record, before.record.config, {b.snap for b in wanted}
     waited = {entry.snap for entry in before.opened if entry.state is State.WAITING}
     opened, cursor, poll = before.opened, record.live_cursor, Poll(before)
     closed = [entry for entry in closed if entry.snap in snaps]
     while True:
-        buckets = [*takewhile(lambda b: b.snap in snaps, _to_read(record, opened, cursor, now))]
+        due = _to_read(record, opened, cursor, now, asked)
+        buckets = [*takewhile(lambda b: b.snap in snaps, due)]
         again = [Bucket(e.snap, e.start, e.end) for e in closed]
         result = read([*again, *buckets]) if buckets else Result(frames.empty([]))
         marks = _fingerprints(record, result) if stream.wait else None
         entries = polling.settle(
-            stream.policy, opened, buckets, result.rows, now, fingerprints=marks, seed=record.name
+            *(stream.policy, opened, buckets, result.rows, now),
+            fingerprints=marks,
+            seed=record.name,
+            answers=completeness.answers(store, record, asked or {}, buckets, result.rows, now),
         )
         if stream.snapshot and buckets:
             entry, result = snapshots.taken(store, record, buckets[-1], result, now)
@@ -175,11 +203,17 @@ def stage(
 
 
 def _to_read(
-    record: StreamRecord, opened: Sequence[Entry], cursor: int, now: float
+    record: StreamRecord,
+    opened: Sequence[Entry],
+    cursor: int,
+    now: float,
+    asked: Answers | None = None,
 ) -> list[Bucket]:
     stream = record.config
-    files = stream.reads_files
-    return polling.to_read(stream.policy, opened, cursor, now, chunk=stream.chunk, files=files)
+    chunk, files, answers = stream.chunk, stream.reads_files, asked if stream.closes_early else None
+    return polling.to_read(
+        stream.policy, opened, cursor, now, chunk=chunk, files=files, answers=answers
+    )
 
 
 def recently_closed(store: Store, before: LiveState, first: int) -> list[Entry]:

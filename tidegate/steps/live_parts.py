@@ -54,6 +54,7 @@ def finish(site: Site, store: Store, whole: PartRef) -> Poll | None:
         with live_reads.concluding(store, stored):
             same = (stored.generation, digests.meaning(stored.config))
             overtaken = any(entry.read_at > stored.now for entry in before.opened)
+            overtaken |= stored.config.complete_when != record.config.complete_when
             if overtaken or same != (record.generation, digests.meaning(record.config)):
                 return Poll(before)
             if whole.error:
@@ -62,9 +63,8 @@ def finish(site: Site, store: Store, whole: PartRef) -> Poll | None:
             with _opened(site, store, stored) as read:
                 if record.config.snapshot and snapshots.is_too_late(store, read, whole):
                     return Poll(before)
-                return live.stage(
-                    store, before, stored.now, read.request.buckets, closed, read.result
-                )
+                wanted, asked = read.request.buckets, stored.answers
+                return live.stage(store, before, stored.now, wanted, closed, read.result, asked)
 
     return live.guarded(store, whole.stream, stored.now, step)
 

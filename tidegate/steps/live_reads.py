@@ -4,13 +4,14 @@ A stored read has a lease, which those who read its parts renew. Once that has l
 plans the same buckets anew, and keeps the parts that are done.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from tidegate.errors import Fenced
 from tidegate.rules import spans
+from tidegate.rules.completeness import Answer
 from tidegate.rules.gathering import PartRef
 from tidegate.rules.policy import Bucket
 from tidegate.sources import may_have_parts
@@ -33,10 +34,11 @@ def begun(
     oldest: int,
     now: float,
     spread: bool,
+    asked: Mapping[int, Answer],
 ) -> Iterator[tuple[Read, dict[str, PartRef]]]:
     """Yield a read, and by place the parts to send out. With none, the block finishes the read.
 
-    `oldest` is the first of the buckets that is open.
+    `oldest` is the first of the buckets that is open, and `asked` is kept for whoever finishes.
     """
     done, request, divisible = [], Request([wanted], now), may_have_parts(record.config)
     earlier = reads.get(store, record.id, "collect") if divisible else None
@@ -68,7 +70,8 @@ def begun(
             return
     snaps = spans.runs(record.config.policy.grid, (bucket.snap for bucket in request.buckets))
     stored = ReadRecord(
-        record.id, "collect", lease.token, record.generation, record.config, snaps, now, len(parts)
+        *(record.id, "collect", lease.token, record.generation, record.config),
+        *(snaps, now, len(parts), asked),
     )
     read = Read(source, request, shelf_of(store, stored, source))
     with concluding(store, stored) if not spread else nullcontext():

@@ -82,7 +82,7 @@ def _poll(sources: Sources, clock: Clock, group: Group, stream_ids: Sequence[int
     site = sources.site
 
     def poll(stream_id: int, store: Store) -> Poll | None:
-        return live.poll(sources, store, stream_id, clock.now(), spread=group.spread)
+        return live.poll(sources, store, stream_id, clock.now(), spread=group.spread, clock=clock)
 
     def configs(store: Store) -> list[StreamConfig]:
         records = [streams.get(store, stream_id) for stream_id in stream_ids]

@@ -43,12 +43,12 @@ class LiveState:
     def next_poll(self) -> float:
         """When a poll is next worth making, with retry waits and a failing source's back-off."""
         at = polling.next_poll(self.record.config.policy, self.opened, self.record.live_cursor)
-        return self._rested(min(at, self._next_pull))
+        return self._rested(min(at, self._next_pull, self._next_question))
 
     @property
     def next_read(self) -> float:
         """Like `next_poll`, where settled buckets are on their way to being published."""
-        return self._rested(min(self._next_bucket, self._next_pull))
+        return self._rested(min(self._next_bucket, self._next_pull, self._next_question))
 
     @property
     def waiting_since(self) -> float:
@@ -64,7 +64,8 @@ class LiveState:
         """Whether a poll that ignores all waits would do anything."""
         stream = self.record.config
         due = any(stream.policy.due(entry.snap) <= now for entry in self.opened)
-        return due or stream.can.messages or self.is_behind(now)
+        may_close = stream.closes_early and self.first_unread <= now
+        return due or may_close or stream.can.messages or self.is_behind(now)
 
     @property
     def _next_bucket(self) -> float:
@@ -76,6 +77,14 @@ class LiveState:
     def _next_pull(self) -> float:
         pulls = self.record.config.can.messages
         return (self.record.polled_at or 0) + PULL_SECONDS if pulls else math.inf
+
+    @property
+    def _next_question(self) -> float:
+        """When to ask whether a bucket is complete before its delay is over."""
+        if not (record := self.record).config.closes_early:
+            return math.inf
+        policy = record.config.policy
+        return polling.next_question(policy, self.first_unread, record.polled_at, record.name)
 
     def _rested(self, at: float) -> float:
         return max(at, self.record.retry_at or at)

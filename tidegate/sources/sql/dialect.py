@@ -26,6 +26,8 @@ class Dialect:
     bigint = "BIGINT"
     string = "VARCHAR"
     has_grouping_sets = True
+    has_booleans = True
+    """If not, a condition gives 0 or 1."""
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

@@ -39,6 +39,7 @@ class MySQLDialect(Dialect):
     bigint = "SIGNED"
     string = "CHAR"
     has_grouping_sets = False
+    has_booleans = False
 
     def digest(self, text: str) -> str:
         # MySQL 9.6 has MD5 only in an optional component.

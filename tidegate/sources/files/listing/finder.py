@@ -10,6 +10,7 @@ from tidegate.rules.policy import Bucket
 from tidegate.sources.files.lakes.table import Table
 from tidegate.sources.files.listing.dumps import LastDump
 from tidegate.sources.files.listing.file_index import NEVER, Extent, FileIndex
+from tidegate.sources.files.listing.markers import Markers
 from tidegate.sources.files.listing.pattern import File, Pattern, TimeRange
 from tidegate.sources.files.listing.periods import MONTH, Period
 from tidegate.sources.files.listing.tables import TableOrFiles, View
@@ -47,6 +48,8 @@ class Finder:
                 )
             self.pattern = LastDump(stream.path or "", zone)
         self.pattern.folder.facts, self.pattern.folder.format = index, stream.format
+        if stream.complete_when and (marker := stream.complete_when.marker):
+            self.pattern.folder.is_marker = Markers(stream, marker).is_marker
         if not (stream.timestamp or self.pattern.date_codes or stream.snapshot):
             raise ConfigError("timestamp is required, since the path has no date codes.")
         # With `files: latest`, one stray row must not make a file another period's latest.

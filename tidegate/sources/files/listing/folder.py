@@ -32,6 +32,8 @@ class Folder:
     def __init__(self) -> None:
         self.facts: Facts | None = None
         self.format: str | Mapping[str, Any] | None = None
+        self.is_marker: Callable[[str], bool] = lambda _: False
+        """Whether a file is that of `complete_when`, which is never data."""
         self._spare: str | None = None
         self._passed: set[str] = set()
         self._example: str | None = None

@@ -11,14 +11,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tidegate import objects
+from tidegate.config.fields import escape
 from tidegate.errors import ConfigError, SourceError, suggest
 from tidegate.objects import FileVersion
+from tidegate.rules.spans import END
 from tidegate.sources.files.formats.base import format_by_name
 from tidegate.sources.files.lakes.members import Member
 from tidegate.sources.files.listing.folder import Folder
 from tidegate.sources.files.listing.periods import CODES, DateCodes, DayEdges, Period, spell
 
 TimeRange = tuple[int, int]
+ALWAYS = Period(-END, -END, END, END)
+"""The period of a name that has no date codes."""
 
 # Above this, fewer and shorter prefixes are listed: a day's in place of its 24 hours'.
 _MOST_PREFIXES = 64
@@ -48,6 +52,14 @@ class File(NamedTuple):
     @property
     def recency(self) -> tuple[int, float, str]:
         return self.period.start if self.period else 0, self.entry.modified, self.location
+
+
+class Step(NamedTuple):
+    """What lies between two slashes of a path."""
+
+    text: str
+    wild: bool
+    dated: bool
 
 
 class _Token(NamedTuple):
@@ -88,6 +100,32 @@ class Pattern:
     def is_one_file(self) -> bool:
         return self._plain and format_by_name(self.shown) is not None
 
+    @cached_property
+    def steps(self) -> list[Step]:
+        found = [Step("", False, False)]
+        for kind, text, _ in self._tokens:
+            before, wild, dated = found.pop()
+            own = before + (escape(text) if kind == "text" else text).removesuffix("/")
+            found.append(Step(own, wild or kind == "wildcard", dated or kind == "code"))
+            found += [Step("", False, False)] * text.endswith("/")
+        return found if found[-1].text else found[:-1]
+
+    def spelt(self, reading: datetime) -> str:
+        return "".join(spell(t.text, reading) if t.kind == "code" else t.text for t in self._tokens)
+
+    def listed(self, spans: Sequence[TimeRange], back: int = 0) -> list[FileVersion]:
+        """Return all that a listing for these times meets, whether or not it is data."""
+        if self._plain:
+            return [single.entry] if (single := self.single()) else []
+        return self._list(self._tokens, self.date_codes and _Range(self.date_codes, spans, back, 0))
+
+    def period_of(self, location: str) -> Period | None:
+        """Return the period of a location that the path itself spells, whatever it holds."""
+        found = self._regex.fullmatch(location)
+        if found is None or found.groupdict().get("inside"):
+            return None
+        return self._period(found) if self.date_codes else ALWAYS
+
     def all(self) -> list[File]:
         """Return every file, by name."""
         if single := self.single():
@@ -117,7 +155,7 @@ class Pattern:
 
     def match(self, entry: FileVersion) -> File | None:
         found = self._regex.fullmatch(entry.location)
-        if found is None:
+        if found is None or self.folder.is_marker(entry.location):
             return None
         name = entry.location.rpartition("/")[2].lower()
         inside = found.groupdict().get("inside")
@@ -128,12 +166,15 @@ class Pattern:
             return None
         if self.date_codes is None:
             return File(entry)
-        period = self.date_codes.period(found.groups()[: None if self._wild_name else -1])
-        return File(entry, period) if period else None
+        return File(entry, period) if (period := self._period(found)) else None
 
     def no_match(self) -> SourceError:
         near = _near(self._base, self.shown.removeprefix(self._base))
         return SourceError(f"No data file matches {self.shown}.{self.folder.advice() or near}")
+
+    def _period(self, found: re.Match[str]) -> Period | None:
+        codes = found.groups()[: None if self._wild_name else -1]
+        return self.date_codes.period(codes) if self.date_codes else None
 
     def _files(self, entries: Iterable[FileVersion]) -> list[File]:
         entries = sorted(set(entries))

@@ -129,6 +129,10 @@ class TableOrFiles(Pattern):
         """Look up the newest snapshot, if it is a table."""
         if self.table is None:
             return None
+        if self._stream.complete_when and self._stream.complete_when.marker:
+            raise ConfigError(
+                f"complete_when: {self.shown} is a table, which has no markers. Use rows or a query."
+            )
         if self._stream.files != "all":
             raise ConfigError(f"Remove files: the log of {self.shown} says which of them count.")
         return View(self._stream, self.shown, self.table.snapshot(), self._everything)
