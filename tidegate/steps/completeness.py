@@ -1,4 +1,4 @@
-"""Applies `complete_when`. A marker or a query is asked before a read, and rows are judged after it.
+"""Applies `complete_when`: a marker or a query is asked before a read, and rows count after it.
 
 In that order, a marker that is written during a read cannot speak for the half that was read.
 """

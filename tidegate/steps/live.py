@@ -115,7 +115,7 @@ def _poll(
             # The rows that it was told of may have arrived while it was asking.
             now = max(now, clock.now())
         if not isinstance(source, PartedSource):
-            return stage(store, before, now, wanted, closed, partial(source.read, now=now), asked)
+            return stage(store, before, now, wanted, closed, lambda b: source.read(b, now), asked)
         # With a clock that was set back, the read would seem overtaken when its parts met.
         spread &= all(entry.read_at <= now for entry in before.opened)
         begun = live_reads.begun(store, record, source, wanted, due[0].snap, now, spread, asked)

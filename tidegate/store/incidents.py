@@ -110,7 +110,7 @@ def save_cursor(store: Store, name: str, new: Cursor, lease: leases.Lease | None
 
 
 def troubled(store: Store) -> set[int]:
-    """Return the streams that have a repair, an anomaly or a gap in the log after their cursor."""
+    """Return the streams that have a repair, or a bucket that is wrong, after their cursor."""
     seen = select(schema.cursors.c.seq).filter_by(stream_id=streams.c.id, name=CURSOR)
     seq = func.coalesce(seen.correlate(streams).scalar_subquery(), 0)
     changed = select(ledger.c.snap).where(
@@ -118,7 +118,8 @@ def troubled(store: Store) -> set[int]:
         ledger.c.snap >= changes.c.lo,
         ledger.c.snap < changes.c.hi,
     )
-    unusual = (changed.where(each).exists() for each in (schema.IS_ANOMALOUS, schema.IS_GAP))
+    kinds = (schema.IS_ANOMALOUS, schema.IS_GAP, schema.IS_PARTIAL)
+    unusual = (changed.where(each).exists() for each in kinds)
     news = select(changes.c.seq).where(changes.c.stream_id == streams.c.id, changes.c.seq > seq)
     news = news.where(or_(changes.c.kind == "revise", *unusual))
     with store.read() as db:

@@ -17,6 +17,7 @@ from tidegate.store.schema import IS_LATE, jobs, ledger, streams
 IS_OPEN, IS_GAP, IS_ANOMALOUS = schema.IS_OPEN, schema.IS_GAP, schema.IS_ANOMALOUS
 IS_PUBLISHED, IS_COLLECTED = ledger.c.revision > 0, ledger.c.state == State.COLLECTED
 HAS_ROWS, IS_STALE = ledger.c.rows > 0, schema.IS_STALE
+IS_PARTIAL = schema.IS_PARTIAL
 IS_LACKING = ledger.c.lacking
 """It was read before the stream gained some series, and no job has read it since."""
 

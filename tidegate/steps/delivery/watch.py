@@ -24,7 +24,7 @@ def overdue(
     now: float,
     muted: Sequence[Mute] = (),
 ) -> list[Entry]:
-    """Return the buckets for which live collection has no rows `after` their due time."""
+    """Return the buckets that are still empty, or not complete, `after` their due time."""
     policy = record.config.policy
     after = after or min(max(policy.grid.usual(), 15 * MINUTE), DAY)
     if record.error:
@@ -32,7 +32,7 @@ def overdue(
         bucket = policy.bucket(LiveState(record, unsettled).first_unread)
         unsettled = [*unsettled, Entry(*bucket, State.WAITING, 0, 0, record.error, now)]
     elif record.config.allow_empty:
-        return []
+        unsettled = unmuted((entry for entry in unsettled if entry.unmet), muted)
     else:
         unsettled = unmuted(unsettled, muted)
     # Only a read can tell that a bucket is still empty, unless reads are failing.
@@ -40,7 +40,7 @@ def overdue(
         entry
         for entry in unsettled
         if entry.state is State.WAITING
-        and not entry.rows
+        and (entry.unmet or not entry.rows)
         and (now if record.error else entry.read_at) >= policy.due(entry.snap) + after
         and (entry.snap >= record.live_first or entry.attempts > 1 or record.error)
     ]

@@ -36,9 +36,10 @@ class Look:
         self._grid = record.config.policy.grid
         self._first = episodes.first_recent(record.config.policy, now)
         self._entries = ledger.entries(store, record.id, self._first)
-        self._filled = [entry.snap for entry in self._entries if entry.rows]
+        self._filled = [entry.snap for entry in self._entries if entry.rows and not entry.unmet]
         allowed = record.config.allow_empty
-        self._empty = [e for e in self._entries if not (e.rows or allowed)]
+        self._empty = [e for e in self._entries if e.unmet or not (e.rows or allowed)]
+        """Those whose rows are missing: all, or else the ones that `complete_when` awaits."""
         self._anomalous = [e for e in self._entries if e.rows and e.anomalies]
         self._muted = self._runs(e.snap for e in self._entries if self._is_muted(e))
         self._judged = [e.snap for e in self._entries if e.published and (e.rows or allowed)]
@@ -145,7 +146,8 @@ class Look:
     ) -> list[Entry]:
         gaps = [entry for entry in self._empty if entry.state is State.GAP]
         dried = {e.snap for e in gaps[-1:] if dry and e.snap > max(self._filled, default=-END)}
-        known = {entry.snap for entry in gaps if holds(news, entry.snap)}.union(overdue, dried)
+        closed = (e.snap for e in self._empty if e.state is State.GAP or e.partial)
+        known = {snap for snap in closed if holds(news, snap)}.union(overdue, dried)
         new = [
             entry
             for entry in self._empty
@@ -158,7 +160,7 @@ class Look:
         lately = ledger.within(self._record.id, new[0].snap - episodes.LEARNT_FROM, new[0].snap)
         past = set(ledger.snaps(self._store, self._record.id, lately, ledger.IS_GAP))
         for at, entry in enumerate(new):
-            is_flagged = entry.anomalies or entry.snap in dried
+            is_flagged = entry.anomalies or entry.unmet or entry.snap in dried
             if is_flagged or not episodes.is_usually_empty(self._grid, entry.snap, past):
                 return new[at:]
         return []
@@ -209,9 +211,17 @@ class Look:
         )
 
     def _missing(self, episode: Episode) -> Symptom:
-        return Symptom(
-            MISSING, f"No rows came for {self._period(episode.empty)}.", buckets=episode.buckets
-        )
+        short = [e for e in self._empty if e.unmet and holds(episode.empty, e.snap)]
+        none = spans.subtract(episode.empty, self._runs(entry.snap for entry in short))
+        said = [f"No rows came for {self._period(none)}."] if none else []
+        for state, own in (
+            ("partial", [entry for entry in short if entry.partial]),
+            ("not complete yet", [entry for entry in short if not entry.partial]),
+        ):
+            if own:
+                period = self._period(self._runs(entry.snap for entry in own))
+                said.append(f"The data is {state} for {period}: {own[-1].unmet}.")
+        return Symptom(MISSING, " ".join(said), buckets=episode.buckets)
 
     def _period(self, some: Sequence[Span]) -> str:
         first, last = (

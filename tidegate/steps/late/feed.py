@@ -148,7 +148,8 @@ class _Run:
             ledger.snaps(store, record.id, ledger.within(record.id, *s), current) for s in touched
         )
         read = spans.runs(policy.grid, (snap for snaps in each for snap in snaps))
-        under_way = [Span(record.live_cursor, policy.grid.after(policy.last_due(now + _SKEW)))]
+        last = policy.last_due(now + _SKEW + policy.delay * record.config.closes_early)
+        under_way = [Span(record.live_cursor, policy.grid.after(last))]
         if not job_waits and (job := jobs.get(store, record.id)) and job.active:
             under_way += job.spans
         return spans.merge([*read, *spans.subtract(touched, spans.subtract(touched, under_way))])

@@ -131,7 +131,7 @@ class TableOrFiles(Pattern):
             return None
         if self._stream.complete_when and self._stream.complete_when.marker:
             raise ConfigError(
-                f"complete_when: {self.shown} is a table, which has no markers. Use rows or a query."
+                f"complete_when: {self.shown} is a table, and has no markers. Use rows or a query."
             )
         if self._stream.files != "all":
             raise ConfigError(f"Remove files: the log of {self.shown} says which of them count.")
