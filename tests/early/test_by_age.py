@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.sources.sql.engines import WAREHOUSES, at, buckets_of, engine_fixture
+from tests.sources.sql.engines import MYSQLS, WAREHOUSES, at, buckets_of, engine_fixture
 from tidegate import frames
 from tidegate.sources.by_age import ages_of
 from tidegate.sources.parts import PartedSource, Read, Request
@@ -135,8 +135,9 @@ def test_values_by_age_are_those_of_the_time_and_the_points_stay_the_same(engine
                 expected = worked_out(rows, settings, bucket, age)
                 assert listed(frame, bucket.snap) == expected, (case, age, bucket)
         assert not frames.changed_snaps(plain.frame, result.frame, source.stream.metrics), case
-        # DuckDB's threads add up a total in any order.
-        if not (source.stream.levels and engine.name == "duckdb"):
+        # DuckDB's threads add up a total in any order. Ranked rows reach a sum in no set order.
+        ranked = source.stream.unique_key and engine.name not in ("files", *MYSQLS)
+        if not (ranked or (source.stream.levels and engine.name == "duckdb")):
             assert frames.ordered(result.frame) == frames.ordered(plain.frame), case
         assert (result.rows, result.keyless) == (plain.rows, plain.keyless), case
         if case == "plain":
