@@ -47,6 +47,7 @@ def test_one_post_on_opening_and_one_on_resolving(rig, receiver):
     assert opening == {
         "type": "incident",
         "status": "opened",
+        "provisional": False,
         "incident": 1,
         "stream": "orders",
         "streams": ["orders"],

@@ -19,7 +19,7 @@ from tidegate.store.incidents import troubled
 
 @dataclass(frozen=True)
 class Checked:
-    """It is true if no incident is open."""
+    """It is true if no incident is open, other than provisional ones."""
 
     incidents: list[dict[str, Any]]
     """The open ones, as `tidegate incidents` lists them."""
@@ -36,7 +36,11 @@ def check(project: Project, names: Sequence[str]) -> Checked:
     if not wanted:
         return Checked([], ["There is no enabled stream to check."])
     found, now = incidents.rows(project, wanted, only_open=True), project.clock.now()
-    rows = [row for row in statuses(project, wanted) if not row.open_incidents]
+    # A guess about a bucket that is not published yet must not hold up the use of those that are.
+    guessed = {row["stream"]: row for row in found if row["provisional"]}
+    found = [row for row in found if not row["provisional"]]
+    held = {row["stream"] for row in found}
+    rows = [row for row in statuses(project, wanted) if row.stream not in held]
     with (store := project.store()).read():
         stored, opened = streams.everything(store), ledger.open_to_live(store)
         records = [stored[row.stream] for row in rows if row.stream in stored]
@@ -47,6 +51,8 @@ def check(project: Project, names: Sequence[str]) -> Checked:
             record = stored.get(row.stream)
             if not row.enabled:
                 yield "It is disabled."
+            elif guess := guessed.get(row.stream):
+                yield f"Incident {guess['id']} is provisional. {guess['summary']}"
             elif record and (mute := mutes.running(muted[record.id], now)):
                 yield f"It is muted until {iso(mute.until)}. {mute.reason}".strip()
             elif problem := row.error or row.warning:

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-COLUMNS = ("id", "stream", "kind", "opened", "resolved", "severity", "summary", "causes", "verdict")
+COLUMNS = (
+    *("id", "stream", "kind", "opened", "resolved", "severity", "summary", "causes", "verdict"),
+    "provisional",
+)
 _LONGEST_REASON = 200
 
 _log = logging.getLogger(__name__)
@@ -71,7 +74,7 @@ def table(some: Iterable[Row]) -> "pa.Table":
 
     from tidegate.frames import INSTANT
 
-    types = {"id": pa.int64(), "opened": INSTANT, "resolved": INSTANT}
+    types = {"id": pa.int64(), "opened": INSTANT, "resolved": INSTANT, "provisional": pa.bool_()}
     schema = pa.schema([(name, types.get(name, pa.string())) for name in COLUMNS])
     return pa.Table.from_pylist([r | {"causes": json.dumps(r["causes"])} for r in some], schema)
 

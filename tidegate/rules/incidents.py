@@ -5,11 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from tidegate.rules.spans import Span
-from tidegate.rules.symptoms import Kind, Severity, Symptom, nature
+from tidegate.rules.symptoms import EARLY, Kind, Severity, Symptom, nature
 
 __all__ = ["KINDS", "SEVERITIES", "Board", "Incident", "Kind", "Member", "Severity", "What"]
 
-What = Literal["opened", "grew", "raised", "repaired", "confirmed", "dismissed", "resolved"]
+What = Literal[
+    "opened", "grew", "raised", "repaired", "confirmed", "dismissed", "resolved", "withdrawn"
+]
+ENDS = ("resolved", "withdrawn")
+"""The second is how a provisional incident resolves."""
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -52,6 +56,11 @@ class Incident:
     @property
     def tags(self) -> list[str]:
         return sorted({tag for member in self.members for tag in member.tags})
+
+    @property
+    def provisional(self) -> bool:
+        """Whether it rests on estimates alone. One that was withdrawn stays so."""
+        return {name for member in self.members for name in member.had} == {EARLY}
 
     def member(self, stream_id: int) -> Member | None:
         return next((member for member in self.members if member.stream_id == stream_id), None)
@@ -102,7 +111,7 @@ class Board:
                 del self._open[incident.id]
                 at = max(self._now, incident.opened)
                 self._resolved[incident.id] = replace(incident, resolved=at)
-                self._note(incident, "resolved", end)
+                self._note(incident, "withdrawn" if incident.provisional else "resolved", end)
 
     def changes(self) -> list[tuple[Incident, list[tuple[What, str]]]]:
         """Return each incident that has changed, with what has happened to it."""
@@ -133,6 +142,8 @@ class Board:
             # A failure to collect has nothing to do with the data, unless a column has gone.
             unshared = not (symptom.reason or any(standing.values()))
             fits = unshared or families >= {"reading", "columns"}
+            # Nor may a guess share the fate of anything but the data.
+            fits &= not (incident.provisional or symptom.name == EARLY)
             return fits and len(incident.members) == 1 and self._now - incident.opened <= related
 
         homes = [incident for incident in own if symptom.name in incident.standing(stream_id)]
@@ -151,7 +162,9 @@ class Board:
         member = incident.member(stream.stream_id) or stream
         standing, had = {**member.standing, symptom.name: symptom.reason}, list(member.had)
         if symptom.name not in had:
-            if had:
+            if incident.provisional:
+                self._note(incident, "confirmed", f"It is no longer provisional. {symptom.detail}")
+            elif had:
                 self._note(incident, "grew", symptom.detail)
             had.append(symptom.name)
         kind = max(incident.kind, symptom.kind, key=KINDS.index)
@@ -167,14 +180,15 @@ class Board:
         self._happened.setdefault(incident.id, []).append((what, detail))
 
 
-def _gravity(symptom: Symptom) -> tuple[int, int]:
-    return KINDS.index(symptom.kind), SEVERITIES.index(symptom.severity)
+def _gravity(symptom: Symptom) -> tuple[int, int, bool]:
+    return KINDS.index(symptom.kind), SEVERITIES.index(symptom.severity), symptom.name != EARLY
 
 
 def _described(incident: Incident, stream_id: int, own: Sequence[Symptom]) -> Incident:
     """The gravest symptom of its first stream speaks for it, also once that one has cleared."""
     first = incident.members[0]
-    if first.stream_id != stream_id:
+    own = [symptom for symptom in own if incident.provisional or symptom.name != EARLY]
+    if first.stream_id != stream_id or not own:
         return incident
     gravest = max((nature(name) for name in first.had), key=lambda each: KINDS.index(each.kind))
     if own[0].kind == gravest.kind:

@@ -13,14 +13,32 @@ _LONGEST_NAME = 120
 
 def anomaly(grid: Grid, point: Mapping[str, Any]) -> str:
     """Describe a row of the listing of anomalies."""
+    return _outside(grid, point, f"was {number(point['value'])}")
+
+
+def early_warning(grid: Grid, point: Mapping[str, Any], others: int, *, adds_up: bool) -> str:
+    """Describe a point whose `value` is an estimate, with its `range`."""
+    ends = " to ".join(map(number, point["range"]))
+    said = [_outside(grid, point, f"is estimated at {number(point['value'])} ({ends})")]
+    if adds_up and _is_low(point) and point["lower"] > 0:
+        said.append("The rows are either missing or late.")
+    if others:
+        said.append(f"That bucket has {others:,} more such estimate{'s' * (others > 1)}.")
+    return " ".join(["Early warning:", *said])
+
+
+def _is_low(point: Mapping[str, Any]) -> bool:
+    return point["lower"] is not None and bool(point["value"] < point["lower"])
+
+
+def _outside(grid: Grid, point: Mapping[str, Any], what: str) -> str:
     values = json.loads(point["dimensions"])
     series = short(series_label(values, quoted=True))
     series = f" ({series})" if MARK in values else series and f" where {series}"
-    low = point["lower"] is not None and point["value"] < point["lower"]
-    side, bound = ("below", point["lower"]) if low else ("above", point["upper"])
+    side, bound = ("below", point["lower"]) if _is_low(point) else ("above", point["upper"])
     expected = "" if point["expected"] is None else f" (expected {number(point['expected'])})"
     return (
-        f"{short(point['metric'])}{series} was {number(point['value'])} for "
+        f"{short(point['metric'])}{series} {what} for "
         f"{when(grid, point['start'].timestamp())}, {side} {number(bound)}{expected}."
     )
 

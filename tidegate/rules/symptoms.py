@@ -12,6 +12,8 @@ Severity = Literal["warning", "critical"]
 
 ANOMALY, MISSING = "anomaly", "missing"
 """The symptoms that buckets show. Each other one is named by its kind of problem."""
+EARLY = "early warning"
+"""But this one is shown by the estimate of a bucket that is not published yet."""
 
 
 class Nature(NamedTuple):
@@ -25,6 +27,7 @@ class Nature(NamedTuple):
 _NATURES = {
     ANOMALY: Nature("anomaly", "warning", "data"),
     MISSING: Nature("missing", "critical", "data"),
+    EARLY: Nature("anomaly", "warning", "data"),
     "empty": Nature("missing", "warning", "data"),
     "freshness": Nature("check", "critical", "data", flaps=True),
     "matches": Nature("check", "warning", "data"),

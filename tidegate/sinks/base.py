@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,7 @@ class Outbox(ABC):
     not_taken: int = 0
     refused: int = 0
     progressed_at: float = field(default_factory=time.monotonic)
+    schema: ClassVar[pa.Schema] = POINTS
 
     @property
     @abstractmethod
@@ -122,7 +123,7 @@ class Outbox(ABC):
                     yield Span(lo, cut), pa.concat_tables(parts)
                     lo, parts = cut, []
                 parts.append(part)
-            yield Span(lo, hi), pa.concat_tables(parts or [POINTS.empty_table()])
+            yield Span(lo, hi), pa.concat_tables(parts or [self.schema.empty_table()])
 
     def snap_ending(self, end: float) -> int:
         """Return the bucket that has this end."""

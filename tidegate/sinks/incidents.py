@@ -19,12 +19,13 @@ _NAMED = 3
 
 
 class News(NamedTuple):
-    """An incident's opening or its resolution."""
+    """An incident's opening, its confirmation if it was provisional, or its resolution."""
 
     seq: int
     incident: Incident
     resolution: str | None = None
-    """Why it resolved. An opening has None."""
+    """Why it resolved. The others have None."""
+    confirms: bool = False
 
 
 @dataclass

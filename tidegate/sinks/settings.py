@@ -53,6 +53,19 @@ Kinds = Annotated[
 ]
 
 
+class EstimateSinkConfig(SinkConfig):
+    """A sink that can also be asked for estimates."""
+
+    estimates: bool = False
+
+    def open_estimates(self, site: Any, *, totals: bool) -> Any:
+        """Return the `Sink` of a place apart from the points. It gets `EstimateOutbox`es.
+
+        A sink that `overwrites` is also asked for one for the estimates of `totals`.
+        """
+        raise NotImplementedError
+
+
 class OwnSinkConfig(SinkConfig):
     """Tidegate's own sinks. Another package's may mean something else by these names."""
 

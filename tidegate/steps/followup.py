@@ -15,6 +15,7 @@ from tidegate.steps import checks, estimating, incidents, retention, scoring
 from tidegate.steps.aside import Aside, origin, wait_while_quick
 from tidegate.steps.delivery import targets
 from tidegate.steps.delivery.sending import Delivery, deliver_all
+from tidegate.steps.incidents import early
 from tidegate.steps.late import feed, recheck
 from tidegate.steps.late.audit import Audit, audit
 from tidegate.steps.late.ranges import When
@@ -56,7 +57,7 @@ def behind(
     names = scoring.behind(store, records) | targets.behind(
         site, store, records, now, at_once=at_once
     )
-    names |= estimating.behind(store, records)
+    names |= estimating.behind(store, records) | early.behind(store, records)
     if rechecks:
         names |= recheck.behind(store, records, now) | retention.behind(store, records, now)
         names |= feed.behind(store, records, now, at_once=at_once)
@@ -154,6 +155,12 @@ def _score_and_deliver(
     for record in (record for record in records if record.name in unestimated):
         step = partial(estimating.follow, store, record, now)
         followed.errors += _attempt(store, record, ESTIMATING, "estimating", step)
+    unwarned = early.behind(store, records)
+    for record in (record for record in records if record.name in unwarned):
+        # It shares the scorer's cursor, which is still cleared once the stream has lost `early`.
+        if not log.cursor(store, record.id, SCORING).error:
+            step = partial(early.find, store, record.id)
+            followed.errors += _attempt(store, record, SCORING, "early warnings", step)
     followed.errors += incidents.follow(site, store, records, now, at_once=patient)
     if site.sinks:
         made = deliver_all(site, store, records, now, at_once=patient)

@@ -95,6 +95,14 @@ def since(store: Store, stream_id: int, seq: int, most: int | None = None) -> li
     return _load(store, stream_id, query.order_by("seq").limit(most))
 
 
+def index(store: Store, stream_id: int, seq: int) -> list[tuple[int, Read]]:
+    """Return only the number and the read of those after number `seq`, which costs little."""
+    query = select(estimates.c.seq, *(estimates.c[field.name] for field in fields(Read)))
+    query = query.filter_by(stream_id=stream_id).where(estimates.c.seq > seq).order_by("seq")
+    with store.read() as db:
+        return [(number, Read(*read)) for number, *read in db.execute(query)]
+
+
 def _load(store: Store, stream_id: int, query: Any) -> list[Estimates]:
     with store.read() as db:
         return [

@@ -35,13 +35,13 @@ class AlertmanagerSink(IncidentSink[AlertmanagerSinkConfig]):
         firing = [self._alert(outbox, i, now, self._lifetime(outbox, i)) for i in outbox.unresolved]
         missed = [
             self._alert(outbox, incident, now, _BRIEFLY)
-            for _, incident, resolution in outbox.news
+            for _, incident, resolution, _ in outbox.news
             if resolution is None and incident.resolved is not None
-            if incident.verdict != "dismissed"
+            if incident.verdict != "dismissed" and not incident.provisional
         ]
         current = {_identity(alert) for alert in (*firing, *missed)}
         ended = [
-            {**alert, "endsAt": max(iso(now), alert["startsAt"])}
+            {**_with_outcome(alert, outbox), "endsAt": max(iso(now), alert["startsAt"])}
             for alert in outbox.state.get("firing", ())
             if _identity(alert) not in current
         ]
@@ -69,6 +69,7 @@ class AlertmanagerSink(IncidentSink[AlertmanagerSinkConfig]):
             "kind": incident.kind,
             "severity": incident.severity,
             "tags": tags and f",{tags}",
+            **({"provisional": "true"} if incident.provisional else {}),
         }
         annotations = {
             "summary": f"{streams_in_words(incident)}: {incident.summary}",
@@ -84,6 +85,17 @@ class AlertmanagerSink(IncidentSink[AlertmanagerSinkConfig]):
             "endsAt": iso(now + lifetime),
             **({"generatorURL": link} if link else {}),
         }
+
+
+def _with_outcome(alert: Alert, outbox: IncidentOutbox) -> Alert:
+    """Say why a provisional alert ends, since its confirmation must not read as a recovery."""
+    for _, incident, resolution, confirms in outbox.news:
+        is_withdrawn = incident.provisional and resolution is not None
+        if alert["labels"]["incident"] == str(incident.id) and (confirms or is_withdrawn):
+            outcome = f"Withdrawn. {resolution}" if is_withdrawn else "Confirmed."
+            summary = f"{outcome} {streams_in_words(incident)}: {incident.summary}"
+            return {**alert, "annotations": {**alert["annotations"], **_safe({"summary": summary})}}
+    return alert
 
 
 def _identity(alert: Alert) -> frozenset[tuple[str, str]]:

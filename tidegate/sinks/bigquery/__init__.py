@@ -9,12 +9,12 @@ from pydantic import field_validator, model_validator
 from tidegate.config.fields import Text
 from tidegate.config.site import Site
 from tidegate.errors import ConfigError
-from tidegate.sinks.settings import OwnSinkConfig, Timeout
+from tidegate.sinks.settings import EstimateSinkConfig, OwnSinkConfig, Timeout
 
 _TABLE = re.compile(r"(?:[a-z0-9][a-z0-9.:-]*\.)?\w+\.[\w-]+")
 
 
-class BigQuerySinkConfig(OwnSinkConfig):
+class BigQuerySinkConfig(OwnSinkConfig, EstimateSinkConfig):
     together = overwrites = True
 
     type: Literal["bigquery"]
@@ -50,3 +50,9 @@ class BigQuerySinkConfig(OwnSinkConfig):
 
     def open_totals(self, site: Site) -> Any:
         return self.model_copy(update={"table": f"{self.table}_totals"}).open(site)
+
+    def open_estimates(self, site: Site, *, totals: bool) -> Any:
+        from tidegate.sinks.bigquery.sink import BigQueryEstimates
+
+        table = f"{self.table}_estimates{'_totals' * totals}"
+        return BigQueryEstimates(self.model_copy(update={"table": table}), site)

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tidegate.clock import utc
+from tidegate.frames import INSTANT, POINTS
 from tidegate.rules import spans
 from tidegate.rules.durations import DAY
 from tidegate.rules.spans import Span
 from tidegate.sinks.base import seconds
 
-COLUMNS = {
-    **dict.fromkeys(("stream", "metric", "dimensions"), "STRING"),
-    **dict.fromkeys(("start", "end"), "TIMESTAMP"),
-    "value": "FLOAT64",
-    "revision": "INT64",
-    **dict.fromkeys(("expected", "lower", "upper"), "FLOAT64"),
-    "anomaly": "BOOL",
+_TYPES = {
+    pa.string(): "STRING",
+    INSTANT: "TIMESTAMP",
+    pa.float64(): "FLOAT64",
+    pa.int64(): "INT64",
+    pa.bool_(): "BOOL",
 }
 
 # BigQuery takes 10 MB in a request, and lets a job change 4,000 partitions.
@@ -52,11 +52,16 @@ class Slice:
     size: int = 0
 
 
+def columns_of(schema: pa.Schema) -> dict[str, str]:
+    """Return the names and types of a table that holds such rows, for any number of streams."""
+    return {"stream": "STRING", **{each.name: _TYPES[each.type] for each in schema}}
+
+
 def slices(stream: str, lo: int, hi: int, table: pa.Table) -> Iterator[Slice]:
     """Cut the sorted points whose starts lie in `[lo, hi)` so that each part fits a statement."""
     columns = [
         seconds(table[name]).tolist() if kind == "TIMESTAMP" else table[name].to_pylist()
-        for name, kind in list(COLUMNS.items())[1:]
+        for name, kind in list(columns_of(table.schema).items())[1:]
     ]
     part = Slice(stream, Key(lo), Key(hi))
 
@@ -89,7 +94,8 @@ def _as_text(value: object) -> object:
 
 
 class Merge:
-    def __init__(self) -> None:
+    def __init__(self, schema: pa.Schema = POINTS) -> None:
+        self._columns = columns_of(schema)
         self.slices: list[Slice] = []
         self._size = 0
         self._streams: dict[tuple[Key, Key], list[str]] = defaultdict(list)
@@ -129,17 +135,16 @@ class Merge:
             ranges.append(f"(t.stream IN UNNEST(@streams{n}) AND {within})")
         # Implied by the ranges, but only a plain condition on `start` prunes partitions.
         days = [f"(t.start >= {instant(lo)} AND t.start < {instant(hi)})" for lo, hi in self._days]
-        fields = (
-            f"{_field(n, kind)} AS `{name}`" for n, (name, kind) in enumerate(COLUMNS.items())
-        )
+        names = self._columns
+        fields = (f"{_field(n, kind)} AS `{name}`" for n, (name, kind) in enumerate(names.items()))
         sql = (
             f"MERGE `{table}` AS t\n"
             f"USING (SELECT {', '.join(fields)} FROM UNNEST(JSON_QUERY_ARRAY(@points)) AS p) AS s\n"
             "ON FALSE\n"
             f"WHEN NOT MATCHED BY SOURCE AND ({' OR '.join(days)})\n"
             f"  AND ({' OR '.join(ranges)}) THEN DELETE\n"
-            f"WHEN NOT MATCHED THEN INSERT ({', '.join(f'`{name}`' for name in COLUMNS)})\n"
-            f"  VALUES ({', '.join(f's.`{name}`' for name in COLUMNS)})"
+            f"WHEN NOT MATCHED THEN INSERT ({', '.join(f'`{name}`' for name in names)})\n"
+            f"  VALUES ({', '.join(f's.`{name}`' for name in names)})"
         )
         return sql, parameters
 

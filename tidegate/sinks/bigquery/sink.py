@@ -21,8 +21,9 @@ from tidegate.rules.durations import DAY
 from tidegate.rules.spans import Span
 from tidegate.sinks.base import Outbox, Sink
 from tidegate.sinks.bigquery import BigQuerySinkConfig
-from tidegate.sinks.bigquery.merge import COLUMNS, MOST_DAYS, Merge, Slice, instant, slices
+from tidegate.sinks.bigquery.merge import MOST_DAYS, Merge, Slice, columns_of, instant, slices
 from tidegate.sinks.bigquery.owners import Owners
+from tidegate.sinks.estimates import ESTIMATES
 from tidegate.sinks.owners import MOVING_TO, RENAMED_FROM, TAKE_OVER, Foreign, is_ours, kept_before
 
 RETRY_TIME = 20.0
@@ -43,6 +44,9 @@ class _Extent(NamedTuple):
 
 
 class BigQuerySink(Sink[BigQuerySinkConfig]):
+    _schema = POINTS
+    _holds = "Points published by Tidegate, each at its newest revision."
+
     def __init__(self, config: BigQuerySinkConfig, site: Site) -> None:
         super().__init__(config)
         *project, dataset, table = config.table.rsplit(".", 2)
@@ -71,7 +75,7 @@ class BigQuerySink(Sink[BigQuerySinkConfig]):
             copy, owners = f"{self._table} {table.created}", Owners(table.description)
             outboxes, leftovers = self._claim(outboxes, owners, copy)
             self._describe(table, owners)
-            nothing = POINTS.empty_table()
+            nothing = self._schema.empty_table()
             self._write((part, None) for old in leftovers for part in slices(*old, nothing))
             for outbox in outboxes:
                 with suppress(Fenced):
@@ -153,7 +157,7 @@ class BigQuerySink(Sink[BigQuerySinkConfig]):
         except NotFound:
             table = self._create_table()
         found = {f.name: _OLD_TYPE_NAMES.get(f.field_type, f.field_type) for f in table.schema}
-        for name, kind in COLUMNS.items():
+        for name, kind in columns_of(self._schema).items():
             if found.get(name) != kind:
                 raise ConfigError(
                     f"{self._table} has no {kind} column {name!r}. "
@@ -162,9 +166,9 @@ class BigQuerySink(Sink[BigQuerySinkConfig]):
         return table
 
     def _create_table(self) -> Any:
-        schema = [bigquery.SchemaField(name, kind) for name, kind in COLUMNS.items()]
+        schema = [bigquery.SchemaField(*column) for column in columns_of(self._schema).items()]
         table = bigquery.Table(self._reference, schema)
-        table.description = "Points published by Tidegate, each at its newest revision."
+        table.description = self._holds
         table.time_partitioning = bigquery.TimePartitioning("DAY", field="start")
         table.clustering_fields = ["stream", "metric"]
         try:
@@ -187,12 +191,12 @@ class BigQuerySink(Sink[BigQuerySinkConfig]):
         return [_Extent(stream, first, last + 1) for stream, first, last in rows]
 
     def _write(self, parts: Iterable[tuple[Slice, _Finished | None]]) -> None:
-        merge = Merge()
+        merge = Merge(self._schema)
         finished: list[_Finished] = []
         for part, finishes in parts:
             if not merge.has_room_for(part):
                 self._commit(merge, finished)
-                merge, finished = Merge(), []
+                merge, finished = Merge(self._schema), []
             merge.add(part)
             if finishes:
                 finished.append(finishes)
@@ -239,6 +243,11 @@ class BigQuerySink(Sink[BigQuerySinkConfig]):
             raise TidegateError(f"BigQuery: {message or cause}") from None
         except TimeoutError:
             raise TidegateError(f"BigQuery did not finish within {self.config.timeout}s.") from None
+
+
+class BigQueryEstimates(BigQuerySink):
+    _schema = ESTIMATES
+    _holds = "Tidegate's estimates of what buckets would come to. They are no measurements."
 
 
 def _is_new(outbox: Outbox, copy: str) -> bool:

@@ -9,10 +9,10 @@ from pydantic import field_validator
 from tidegate.config.fields import Location, is_url
 from tidegate.config.site import Site
 from tidegate.errors import ConfigError
-from tidegate.sinks.settings import OwnSinkConfig
+from tidegate.sinks.settings import EstimateSinkConfig, OwnSinkConfig
 
 
-class ParquetSinkConfig(OwnSinkConfig):
+class ParquetSinkConfig(OwnSinkConfig, EstimateSinkConfig):
     overwrites = True
 
     type: Literal["parquet"]
@@ -37,3 +37,7 @@ class ParquetSinkConfig(OwnSinkConfig):
     def open_totals(self, site: Site) -> Any:
         # Arrow, Spark and Hive pass over a folder whose name starts so.
         return self.model_copy(update={"path": f"{self.path}/_totals"}).open(site)
+
+    def open_estimates(self, site: Site, *, totals: bool) -> Any:
+        apart = self.model_copy(update={"path": f"{self.path}/_estimates"})
+        return apart.open_totals(site) if totals else apart.open(site)

@@ -19,14 +19,13 @@ import pyarrow.parquet as pq
 
 from tidegate import objects
 from tidegate.clock import parse_instant, utc
-from tidegate.frames import POINTS
 from tidegate.rules.spans import END, Span
 from tidegate.sinks.base import Outbox, Sink, seconds
 from tidegate.sinks.owners import MOVING_TO, RENAMED_FROM, TAKE_OVER, Foreign, is_ours, kept_before
 from tidegate.sinks.parquet import ParquetSinkConfig
 
-SCHEMA = pa.schema([("stream", pa.string()), *POINTS])
 _OWNER = b"tidegate.store"
+_TELLING = ("metric", "dimensions", "value", "seen")
 
 # A file is full at this many buckets, within these bounds on its points. The bounds keep files
 # from being tiny, and the rewrite that each new bucket costs from growing.
@@ -76,6 +75,7 @@ class _Files:
 
     def __init__(self, folder: str, outbox: Outbox, stream: str) -> None:
         self.folder, self.outbox = folder, outbox
+        self.schema = pa.schema([("stream", pa.string()), *outbox.schema])
         self.prefix = f"{folder}/{file_prefix(stream)}."
         ours = re.compile(r"(\d{8}T\d{6}Z)\.parquet")
         entries = (e for e in objects.scan(self.prefix) if isinstance(e, objects.FileVersion))
@@ -149,7 +149,7 @@ class _Files:
         home = self.starts[index - 1] if index else None
         if home is None:
             self.require_ours()
-        old = SCHEMA.empty_table() if home is None else self._read(home)
+        old = self.schema.empty_table() if home is None else self._read(home)
         table = pa.concat_tables([_between(old, None, lo), new, _between(old, hi, None)])
         if not len(table):
             if home is not None:
@@ -186,7 +186,7 @@ class _Files:
             objects.delete(self._location(self.starts.pop(kept)))
         if since is not None and kept:
             try:
-                self._replace(since, END, SCHEMA.empty_table())
+                self._replace(since, END, self.schema.empty_table())
             except _Damaged:
                 objects.delete(self._location(self.starts.pop()))
 
@@ -200,8 +200,9 @@ class _Files:
         with suppress(_Damaged):
             if "copy" in self.outbox.state and len(table := self._load(self.starts[0])[0]):
                 start, end = (int(seconds(table[name])[0]) for name in ("start", "end"))
-                snap, columns = self.outbox.snap_ending(end), ["metric", "dimensions", "value"]
-                own = [POINTS.empty_table(), *self.outbox.points(Span(snap, snap + 1))]
+                snap, schema = self.outbox.snap_ending(end), self.outbox.schema
+                columns = [name for name in schema.names if name in _TELLING]
+                own = [schema.empty_table(), *self.outbox.points(Span(snap, snap + 1))]
                 first = _between(table, start, start + 1).select(columns)
                 return bool(first.equals(pa.concat_tables(own).select(columns)))
         return False
@@ -219,7 +220,7 @@ class _Files:
         try:
             table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
             owner = (table.schema.metadata or {}).get(_OWNER, b"").decode()
-            return table.cast(SCHEMA), owner or None
+            return table.cast(self.schema), owner or None
         except (ValueError, OSError, pa.ArrowException) as error:
             raise _Damaged(f"{location} cannot be read: {error}") from None
 

@@ -7,12 +7,17 @@ from pydantic import AfterValidator, Field, field_validator
 from tidegate.config.fields import Text
 from tidegate.config.site import Site
 from tidegate.errors import ConfigError
-from tidegate.sinks.settings import PROMETHEUS_LABEL, HttpSinkConfig, label_names
+from tidegate.sinks.settings import (
+    PROMETHEUS_LABEL,
+    EstimateSinkConfig,
+    HttpSinkConfig,
+    label_names,
+)
 
 PROMETHEUS_OWN_LABELS = ("stream", "column")
 
 
-class PrometheusSinkConfig(HttpSinkConfig):
+class PrometheusSinkConfig(HttpSinkConfig, EstimateSinkConfig):
     type: Literal["prometheus"]
     prefix: Text = "tidegate"
     labels: Annotated[dict[str, Text], AfterValidator(label_names(PROMETHEUS_OWN_LABELS))] = Field(
@@ -31,3 +36,8 @@ class PrometheusSinkConfig(HttpSinkConfig):
         from tidegate.sinks.prometheus.sink import PrometheusSink
 
         return PrometheusSink(self)
+
+    def open_estimates(self, site: Site, *, totals: bool) -> Any:
+        from tidegate.sinks.prometheus.estimates import PrometheusEstimates
+
+        return PrometheusEstimates(self)

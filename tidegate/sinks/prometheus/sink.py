@@ -80,7 +80,7 @@ class PrometheusSink(Sink[PrometheusSinkConfig]):
 
     def _requests(self, outbox: Outbox, table: pa.Table) -> Iterator[list[Samples]]:
         table = table.filter(table["value"].is_valid())
-        name, added = outbox.stream.name, _added_dimensions(outbox)
+        name, added = outbox.stream.name, added_dimensions(outbox)
         labels = cache(partial(remote_write.labels_of, self.config, name, added=added))
         columns = (table[name].to_pylist() for name in ("metric", "dimensions", "value"))
         rows = zip(seconds(table["end"]).tolist(), *columns, strict=True)
@@ -221,7 +221,7 @@ def _catch_up(outbox: Outbox) -> None:
     outbox.seq = outbox.newest_seq
 
 
-def _added_dimensions(outbox: Outbox) -> set[str]:
+def added_dimensions(outbox: Outbox) -> set[str]:
     now = set(outbox.stream.dimensions)
     if "dimensions" not in outbox.state:
         oldest = frames.without_totals(next(outbox.points(Span(-END, END)), POINTS.empty_table()))

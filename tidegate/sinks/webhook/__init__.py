@@ -9,10 +9,10 @@ from tidegate.config.fields import Duration
 from tidegate.config.references import plain
 from tidegate.config.site import Site
 from tidegate.errors import ConfigError
-from tidegate.sinks.settings import INCIDENT_FILTERS, IncidentSinkConfig, digest
+from tidegate.sinks.settings import INCIDENT_FILTERS, EstimateSinkConfig, IncidentSinkConfig, digest
 
 
-class WebhookSinkConfig(IncidentSinkConfig):
+class WebhookSinkConfig(IncidentSinkConfig, EstimateSinkConfig):
     # Its address is all that it takes to post to it.
     secret_keys = ("url",)
 
@@ -46,3 +46,8 @@ class WebhookSinkConfig(IncidentSinkConfig):
         from tidegate.sinks.webhook.sink import WebhookSink
 
         return WebhookSink(self)
+
+    def open_estimates(self, site: Site, *, totals: bool) -> Any:
+        from tidegate.sinks.webhook.estimates import EstimateWebhook
+
+        return EstimateWebhook(self)

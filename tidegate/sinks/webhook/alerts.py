@@ -65,6 +65,24 @@ def anomaly(stream: StreamConfig, point: Mapping[str, Any]) -> Alert:
     }
 
 
+def estimates(stream: StreamConfig, rows: Sequence[Mapping[str, Any]]) -> Alert:
+    """List some of one read's estimates."""
+    first, listed = rows[0], []
+    start, end, age = first["start"].timestamp(), first["end"].timestamp(), first["age_seconds"]
+    for row in rows:
+        dimensions, is_total = parse_key(row["dimensions"])
+        figures = {name: row[name] for name in ("seen", "estimate", "lower", "upper")}
+        series = {"metric": row["metric"], "dimensions": dimensions, "total": is_total}
+        listed.append(series | figures)
+    text = (
+        f"{len(rows):,} estimate(s) for {phrases.when(stream.policy.grid, start)}, "
+        f"{format_duration(age)} after its end."
+    )
+    part = str(age), first["metric"], first["dimensions"]
+    alert = _alert("estimates", stream, start, end, text, *part)
+    return {**alert, "age_seconds": age, "estimates": listed}
+
+
 def digest(stream: StreamConfig, listed: Sequence[Alert], counts: Counter[str]) -> Alert:
     """Stand for many alerts, of which the most important are `listed`, in that order."""
     summary = ", ".join(

@@ -1,4 +1,4 @@
-"""Posts each incident as JSON, once when it opens and once when it resolves."""
+"""Posts each incident as JSON, when it opens, is confirmed after an early warning, and resolves."""
 
 import json
 from typing import Any
@@ -31,17 +31,22 @@ class IncidentWebhook(IncidentSink[WebhookSinkConfig]):
     def _message(self, outbox: IncidentOutbox, news: News) -> dict[str, Any]:
         incident, link = news.incident, self.link(news.incident)
         resolved = None if news.resolution is None else incident.resolved
-        status = "opened" if resolved is None else "resolved"
-        state = f"opened ({incident.severity})" if resolved is None else status
+        if resolved is None:
+            status = "confirmed" if news.confirms else "opened"
+            state = f"{status} ({'provisional' if incident.provisional else incident.severity})"
+        else:
+            # A receiver that knows nothing of early warnings must still close it.
+            status, state = "resolved", "withdrawn" if incident.provisional else "resolved"
         lines = [
             f"Incident {incident.id} {state}: {streams_in_words(incident)}: {incident.summary}",
             news.resolution or (incident.causes and f"Causes: {causes_in_words(incident)}"),
             link,
         ]
         return {
-            "id": outbox.key(incident, status),
+            "id": outbox.key(incident, status, *["provisional"] * incident.provisional),
             "type": "incident",
             "status": status,
+            "provisional": incident.provisional,
             "incident": incident.id,
             "stream": incident.streams[0],
             "streams": incident.streams,

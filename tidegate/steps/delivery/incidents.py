@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from tidegate.errors import Fenced
-from tidegate.rules.incidents import Incident
+from tidegate.rules.incidents import ENDS, Incident
 from tidegate.sinks.incidents import IncidentOutbox, News
 from tidegate.steps.delivery.targets import Target
 from tidegate.store import Store, StreamRecord, identity, incidents, log, streams
@@ -16,7 +16,8 @@ from tidegate.store.leases import Lease
 
 class StoredIncidents(IncidentOutbox):
     """Its state has `told`, the incidents whose opening the sink has and whose resolution it
-    lacks, and `at`, the real time at which it was last up to date."""
+    lacks; `provisional`, those of them that it takes to be so; and `at`, the real time at which
+    it was last up to date."""
 
     def __init__(self, store: Store, target: Target, lease: Lease) -> None:
         self._store, self._target, self._lease = store, target, lease
@@ -26,8 +27,9 @@ class StoredIncidents(IncidentOutbox):
             events, unresolved = incidents.since(store, cursor.seq), incidents.unresolved(store)
             self._records = list(streams.everything(store).values())
         self._seq, self._told = cursor.seq, set(cursor.state["told"])
+        self._provisional = set(cursor.state.get("provisional", ()))
         taken = [each for each in unresolved if each.id in self._told or target.hears(each)]
-        news = list(_news(target, taken, events, self._told))
+        news = list(_news(target, taken, events, self._told, self._provisional))
         news.sort(key=lambda each: (each.seq, each.incident.id))
         intervals = {record.id: record.config.policy.grid.usual() for record in self._records}
         super().__init__(taken, news, intervals, dict(cursor.state))
@@ -41,9 +43,12 @@ class StoredIncidents(IncidentOutbox):
         return identity.store_id(self._store)
 
     def done(self, news: Sequence[News]) -> None:
-        for seq, incident, resolution in news:
+        for seq, incident, resolution, _ in news:
+            self._provisional.discard(incident.id)
             if resolution is None:
                 self._told.add(incident.id)
+                if incident.provisional:
+                    self._provisional.add(incident.id)
             else:
                 self._told.discard(incident.id)
                 self._seq = seq
@@ -56,7 +61,8 @@ class StoredIncidents(IncidentOutbox):
         self.save()
 
     def save(self) -> None:
-        cursor = log.Cursor(self._seq, {**self.state, "told": sorted(self._told)})
+        known = {"told": sorted(self._told), "provisional": sorted(self._provisional)}
+        cursor = log.Cursor(self._seq, {**self.state, **known})
         incidents.save_cursor(self._store, self._target.cursor, cursor, self._lease)
 
     def concerned(self) -> list[StreamRecord]:
@@ -72,17 +78,23 @@ def _news(
     unresolved: Sequence[Incident],
     events: Sequence[incidents.Event],
     told: Collection[int],
+    provisional: Collection[int],
 ) -> Iterator[News]:
     """An incident that opened before the events, and is only now taken, comes before them all."""
     opened = {event.incident.id: event.seq for event in events if event.what == "opened"}
+    confirmed = {
+        event.incident.id: event.seq for event in events[::-1] if event.what == "confirmed"
+    }
     ends = [
         News(event.seq, event.incident, event.detail)
         for event in events
-        if event.what == "resolved" and (event.incident.id in told or target.hears(event.incident))
+        if event.what in ENDS and (event.incident.id in told or target.hears(event.incident))
     ]
     for incident in (*unresolved, *(end.incident for end in ends)):
         if incident.id not in told:
             yield News(opened.get(incident.id, 0), incident)
+        elif incident.id in provisional and not incident.provisional:
+            yield News(confirmed.get(incident.id, 0), incident, confirms=True)
     yield from ends
 
 

@@ -55,11 +55,12 @@ class StoredOutbox(Outbox):
             self.record = record = streams.get(store, record.id) or record
             job = jobs.get(store, record.id)
             self._saved = log.cursor(store, record.id, self._name)
+            newest = target.newest(store, record)
         state = {"first_seen": now, **_copy(self._saved.state)}
         wanted = job.spans if job and job.state is not JobState.REJECTED else ()
         passed = [Span(-END, record.history_cursor), Span(record.live_first, END)]
         super().__init__(
-            *(record.config, record.metrics, now, self._saved.seq, record.seq, state),
+            *(record.config, record.metrics, now, self._saved.seq, newest, state),
             pending=spans.subtract((Span(*s) for s in state.pop("pending", ())), record.pruned),
             history_to_come=spans.subtract(wanted, passed),
             history_failed=job is not None and job.state is JobState.FAILED,
@@ -113,7 +114,8 @@ class StoredOutbox(Outbox):
         notices.record(self._store, self.record.id, [notice])
 
     def save(self, error: str | None = None) -> None:
-        if (missed := self.state.pop(log.MISSED_BEFORE, None)) is not None:
+        missed = self.state.pop(log.MISSED_BEFORE, None)
+        if missed is not None and not self._target.of_estimates:
             until = iso(self.stream.policy.bucket(missed).start)
             detail = f"retention removed buckets before {until} that this sink never got."
             _log.warning("%s: %s: %s", self.record.name, self._name.removeprefix("sink/"), detail)

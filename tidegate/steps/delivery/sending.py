@@ -76,7 +76,7 @@ def deliver_all(
     for target in owed_incidents(sinks, store, at_once=at_once):
         deliveries += _Run(site, store, target, now).deliver_incidents()
     for target, late in backlog(sinks, store, records, now).items():
-        if target.kind.alerts or not only_alerts:
+        if target.alerts or not only_alerts:
             deliveries += _Run(site, store, target, now).deliver(late)
     return deliveries
 
@@ -96,7 +96,7 @@ class _Run:
         unique = [record for record in records if self._is_unique(record.name)]
         # In no fixed order, so that one stream's slow failure cannot always shut out the rest.
         random.shuffle(unique)
-        if self.kind.alerts:
+        if self.target.alerts:
             self.problems = problems_for(targets(self.site), self.store, unique, self.now)
         try:
             for group in [unique] if self.kind.together else [[record] for record in unique]:
@@ -155,14 +155,15 @@ class _Run:
 
         Whoever changed them may have found the lease taken, and left the rest to its holder.
         """
+        from tidegate.steps.delivery.estimates import StoredEstimates
         from tidegate.steps.delivery.outbox import StoredOutbox
 
+        kind = StoredEstimates if self.target.of_estimates else StoredOutbox
         with self._turn(records[0].name, patient=self.kind.together) as lease:
             if lease is None:
                 return []
             outboxes = [
-                StoredOutbox(self.store, r, self.target, lease, self.now, self.problems)
-                for r in records
+                kind(self.store, r, self.target, lease, self.now, self.problems) for r in records
             ]
             with watched_delivery(self.store, [r.id for r in records], self.target.cursor):
                 error = self._attempt(lambda sink: sink.deliver(outboxes), outboxes)
@@ -177,7 +178,8 @@ class _Run:
             return []
         with self.store.read():
             fresh = [(outbox, streams.get(self.store, outbox.record.id)) for outbox in outboxes]
-        return [r for outbox, r in fresh if r and r.seq > outbox.seq and not outbox.refusal]
+            left = [(outbox, r) for outbox, r in fresh if r and not outbox.refusal]
+            return [r for outbox, r in left if self.target.newest(self.store, r) > outbox.seq]
 
     def _distrust(self, records: Sequence[StreamRecord]) -> list[StreamRecord]:
         """Have these streams written afresh, and return them.
@@ -233,7 +235,9 @@ class _Run:
         return None
 
     def _open(self) -> Any:
-        config = self.site.sink(self.target.index)
+        config: Any = self.site.sink(self.target.index)
+        if self.target.of_estimates:
+            return config.open_estimates(self.site, totals=self.target.of_totals)
         return (config.open_totals if self.target.of_totals else config.open)(self.site)
 
     def _count(self, outbox: "Outbox", error: str | None) -> None:

@@ -13,10 +13,13 @@ from tidegate.errors import ConfigError, suggest
 from tidegate.rules.durations import parse_duration
 from tidegate.rules.incidents import KINDS, SEVERITIES, Incident
 from tidegate.sinks.owners import RENAMED_FROM
-from tidegate.sinks.settings import IncidentSinkConfig, OwnSinkConfig
+from tidegate.sinks.settings import EstimateSinkConfig, IncidentSinkConfig, OwnSinkConfig
 from tidegate.steps.delivery.watch import audible, news, overdue
 from tidegate.steps.problems import Problem, problems
-from tidegate.store import Store, StreamRecord, incidents, ledger, log, mutes, streams
+from tidegate.store import Store, StreamRecord, estimates, incidents, ledger, log, mutes, streams
+
+_TRUE = {"true", "t", "yes", "y", "on", "1"}
+"""The spellings that pydantic takes."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ class Target:
     """A sink that takes incidents has one cursor for all streams. Theirs hold only its error."""
     of_totals: bool = False
     """A sink that holds a copy has a second one for totals, which follows by its own cursor."""
+    of_estimates: bool = False
+    """So has a sink that asks for estimates. Such a cursor counts those, and not changes."""
+
+    @property
+    def alerts(self) -> bool:
+        return self.kind.alerts and not self.of_estimates
 
     @property
     def cursor(self) -> str:
@@ -56,7 +65,12 @@ class Target:
         return self.takes(stream) and (self.tags is None or not set(self.tags).isdisjoint(tags))
 
     def follows(self, stream: StreamConfig) -> bool:
-        return self.chooses(stream.name, stream.tags) and bool(stream.levels or not self.of_totals)
+        has_any = (stream.levels or not self.of_totals) and (stream.early or not self.of_estimates)
+        return self.chooses(stream.name, stream.tags) and bool(has_any)
+
+    def newest(self, store: Store, record: StreamRecord) -> int:
+        """Return where its cursor stands once it is up to date."""
+        return log.cursor(store, record.id, estimates.HEAD).seq if self.of_estimates else record.seq
 
     def hears(self, incident: Incident) -> bool:
         return (
@@ -85,6 +99,9 @@ def targets(site: Site) -> list[Target]:
                 _names(raw.get("kinds")) or KINDS, severities, kind.repeat_after
             )
         found.append(Target(index, kind, name, _names(raw.get("streams")), tags, after, chosen))
+        if issubclass(kind, EstimateSinkConfig) and plain(raw.get("estimates")).lower() in _TRUE:
+            apart = replace(found[-1], name=f"{name} (estimates)", incidents=None)
+            found.append(replace(apart, of_estimates=True))
     copies = (target for target in found if target.kind.overwrites)
     return found + [replace(t, name=f"{t.name} (totals)", of_totals=True) for t in copies]
 
@@ -97,7 +114,8 @@ def _names(setting: object) -> tuple[str, ...] | None:
 
 def cursor_names(site: Site, stream: StreamConfig) -> list[str]:
     """Return the names of the cursors by which sinks follow a stream's changes."""
-    return [t.cursor for t in targets(site) if t.follows(stream) and not t.incidents]
+    following = (t for t in targets(site) if not (t.incidents or t.of_estimates))
+    return [target.cursor for target in following if target.follows(stream)]
 
 
 def error_cursors(site: Site, stream: StreamConfig) -> list[str]:
@@ -197,7 +215,7 @@ def backlog(
     with store.read():
         fresh = [record for record in streams.everything(store).values() if record.id in ids]
         cursors = log.all_cursors(store)
-        alerting = any(target.kind.alerts for target in sinks)
+        alerting = any(target.alerts for target in sinks)
         unsettled = ledger.open_to_live(store) if alerting else {}
         wrong = problems_for(sinks, store, fresh, now) if alerting else {}
         muted = mutes.periods(store, fresh) if alerting else {}
@@ -208,9 +226,10 @@ def backlog(
             # The totals that a stream once had still go with its name.
             return RENAMED_FROM in cursor.state
         owed = cursor.state.get("pending") or cursor.state.get("added")
-        if cursor.seq < record.seq or cursor.error or owed:
+        head = cursors.get((record.id, estimates.HEAD), log.Cursor())
+        if cursor.seq < (head.seq if target.of_estimates else record.seq) or cursor.error or owed:
             return True
-        if not target.kind.alerts:
+        if not target.alerts:
             return False
         seen = cursor.state.get("problems", {})
         if news(record, audible(wrong[record.id], muted[record.id], now), seen, now)[1] != seen:
@@ -229,5 +248,5 @@ def problems_for(
     sinks: Sequence[Target], store: Store, records: Collection[StreamRecord], now: float
 ) -> dict[int, list[Problem]]:
     """A sink that alerts could tell of its own failure only once that is over."""
-    others = [target for target in sinks if not target.kind.alerts]
+    others = [target for target in sinks if not target.alerts]
     return problems(store, records, now, lambda s: [t.cursor for t in others if t.follows(s)])

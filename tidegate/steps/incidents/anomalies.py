@@ -32,22 +32,40 @@ def read(
     A bucket whose anomalies are all slight, and in series that were healthy just before, has none.
     """
     policy, found = record.config.policy, dict[int, list[Point]]()
-    wanted = {each for snap in snaps for each in (snap, *_just_before(policy.grid, snap))}
+    wanted = {each for snap in snaps for each in (snap, *just_before(policy.grid, snap))}
     by_end = {policy.bucket(snap).end: snap for snap in wanted}
     for span in spans.runs(policy.grid, wanted):
         for point in points.anomalies(store, record, *span).to_pylist():
             found.setdefault(by_end[point["end"].timestamp()], []).append(point)
     counted = {}
     for snap in sorted(found.keys() & snaps):
-        own = found[snap]
-        if (like := episode.reference(policy.grid, snap)) is not None:
-            before = {name(p): p for p in points.read(store, record, like, like + 1).to_pylist()}
-            own = [point for point in own if not _is_back(point, before.get(name(point)))]
-        again = {name(p) for each in _just_before(policy.grid, snap) for p in found.get(each, ())}
-        again.update(episode.series if episode.buckets else ())
-        if any(name(point) in again or not _is_slight(record, point) for point in own):
+        earlier = [p for each in just_before(policy.grid, snap) for p in found.get(each, ())]
+        if own := counting(store, record, episode, snap, found[snap], earlier):
             counted[snap] = own
     return counted
+
+
+def counting(
+    store: Store,
+    record: StreamRecord,
+    episode: Episode,
+    snap: int,
+    own: list[Point],
+    earlier: Sequence[Point],
+) -> list[Point]:
+    """Return those of a bucket's anomalies that count, given the ones `just_before` it."""
+    if (like := episode.reference(record.config.policy.grid, snap)) is not None:
+        before = {name(p): p for p in points.read(store, record, like, like + 1).to_pylist()}
+        own = [point for point in own if not _is_back(point, before.get(name(point)))]
+    again = {*map(name, earlier), *(episode.series if episode.buckets else ())}
+    return own if any(name(p) in again or not _is_slight(record, p) for p in own) else []
+
+
+def speaker(own: Sequence[Point]) -> Point:
+    """Return the strongest of a bucket's anomalies. A total speaks for its segments."""
+    strongest = max(own, key=_strength)
+    totals = (p for p in own if p["metric"] == strongest["metric"] and p["dimensions"] in _WHOLE)
+    return next(totals, strongest)
 
 
 def taken_in(
@@ -63,10 +81,8 @@ def taken_in(
     snap, strongest = max(everything, key=lambda each: _strength(each[1]))
     if episode.lead and _strength(strongest) <= _STRONGER * episode.lead.strength:
         return episode
-    # A total speaks for its segments, and the causes say which of them moved it.
     alike = [point for point in new[snap] if point["metric"] == strongest["metric"]]
-    point = next((point for point in alike if point["dimensions"] in _WHOLE), strongest)
-    text = phrases.anomaly(record.config.policy.grid, point)
+    text = phrases.anomaly(record.config.policy.grid, speaker(alike))
     if others := len(new[snap]) - 1:
         text += f" That bucket has {others:,} more anomal{'y' if others == 1 else 'ies'}."
     lead = Lead(_strength(strongest), text, _causes(store, record, snap, alike))
@@ -84,7 +100,7 @@ def name(point: Point) -> str:
     return f"{point['metric']}{point['dimensions']}"
 
 
-def _just_before(grid: Grid, snap: int) -> list[int]:
+def just_before(grid: Grid, snap: int) -> list[int]:
     """Shorter buckets have bands that allow for how many they are, so none of theirs is slight."""
     return [grid.step(snap, -1), grid.step(snap, -2)] if grid.usual() >= DAY else []
 

@@ -10,12 +10,12 @@ from tidegate.errors import Fenced, StoreError, describe
 from tidegate.rules import phrases
 from tidegate.rules.durations import HOUR
 from tidegate.rules.episodes import first_recent, holds
-from tidegate.rules.incidents import Board, Incident, Member
+from tidegate.rules.incidents import ENDS, Board, Incident, Member
 from tidegate.rules.symptoms import ANOMALY, MISSING, Symptom
 from tidegate.steps import scoring
 from tidegate.steps.delivery.targets import problems_for, targets
 from tidegate.steps.delivery.watch import overdue
-from tidegate.steps.incidents import actions, health
+from tidegate.steps.incidents import actions, early, health
 from tidegate.steps.incidents.buckets import Look, Shown
 from tidegate.steps.incidents.memory import Memory
 from tidegate.steps.problems import DRY, SINK
@@ -117,6 +117,10 @@ def _news(
                 shown.standing = [Symptom(ANOMALY, ""), Symptom(MISSING, "")]
         elif record.seq - memory.seq >= _MOST_LAG:
             shown.memory = replace(memory, seq=record.seq)
+        if record.config.early or memory.warned:
+            warnings = cursors.get((record.id, early.CURSOR), log.Cursor())
+            is_judged = record.name not in unscored and not error
+            early.add_to(shown, record, warnings, muted[record.id], now, scored=is_judged)
         is_muted = mutes.running(muted[record.id], now) is not None
         own = health.unexplained(record, wrong[record.id], involved.values())
         found, courses = health.symptoms(
@@ -154,7 +158,7 @@ def _apply(store: Store, news: Sequence[_Seen], now: float) -> None:
             actions.teach(store, incident, now)
         for what, detail in happened:
             # A failure is logged by the step that meets it.
-            if what == "resolved" or (what == "opened" and incident.kind != "health"):
+            if what in ENDS or (what == "opened" and incident.kind != "health"):
                 names = phrases.short(", ".join(incident.streams))
                 _log.info("%s: incident %s %s. %s", names, incident.id, what, detail)
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from tidegate.rules.episodes import Episode, Lead
 from tidegate.rules.spans import Span
-from tidegate.rules.symptoms import ANOMALY, MISSING, Course
+from tidegate.rules.symptoms import ANOMALY, EARLY, MISSING, Course
+from tidegate.rules.warnings import Warned
 from tidegate.store.log import Cursor
 
 _LISTS = ("anomalous", "empty", "slight", "revised")
@@ -30,6 +31,8 @@ class Memory:
     """The empty buckets from this one on were dismissed, up to the next with rows."""
     courses: Mapping[str, Course] = field(default_factory=dict)
     """By the kind of problem."""
+    warned: Sequence[Warned] = field(default_factory=list)
+    """The buckets that have had an early warning, and await their judgement."""
 
     @classmethod
     def of(cls, cursor: Cursor) -> "Memory":
@@ -39,6 +42,7 @@ class Memory:
         episode["lead"] = episode["lead"] and Lead(**episode["lead"])
         courses = {name: Course(**course) for name, course in state["courses"].items()}
         lists: dict[str, Any] = _spans(state, _LISTS)
+        lists["warned"] = [Warned(**each) for each in state.get("warned", ())]
         return cls(
             cursor.seq, Episode(**episode), **lists, excused=state["excused"], courses=courses
         )
@@ -57,11 +61,13 @@ class Memory:
             name: Course(course.since, dismissed=dismissed) if name in names else course
             for name, course in self.courses.items()
         }
+        warned = [replace(each, dismissed=True) for each in self.warned]
+        left = replace(self, courses=courses, warned=warned if EARLY in names else self.warned)
         if not {ANOMALY, MISSING} & {*names}:
-            return replace(self, courses=courses)
+            return left
         empty = self.episode.empty if dismissed and MISSING in names else ()
         excused = empty[-1].hi if empty else self.excused
-        return replace(self, episode=Episode(), excused=excused, courses=courses)
+        return replace(left, episode=Episode(), excused=excused)
 
 
 def _spans(state: Mapping[str, Any], names: Sequence[str]) -> dict[str, list[Span]]:
