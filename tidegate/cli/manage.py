@@ -157,6 +157,8 @@ def _in_words(stream: "StreamConfig", found: "Plan") -> str:
     settings.append(f"backfill_policy {stream.backfill_policy}")
     lines = ["The newest bucket that is due, and the next two, in local time:"]
     lines += [f"  {line}" for line in found.timeline]
+    if found.complete_when:
+        lines.append(f"A bucket is complete when {printable(redact(found.complete_when))}.")
     lines += [f"Check of {printable(line)}" for line in found.checks]
     if stream.snapshot:
         lines.append("Each bucket is a snapshot of all rows. It has no history.")

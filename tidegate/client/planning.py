@@ -19,7 +19,7 @@ from tidegate.sources import open_source
 from tidegate.sources.base import Source
 from tidegate.sources.files.formats.base import format_by_name
 from tidegate.sources.sql.source import TableSource
-from tidegate.steps import checks, skipped, snapshots
+from tidegate.steps import checks, completeness, skipped, snapshots
 from tidegate.steps.checks import new_values
 from tidegate.steps.history import over_budget
 from tidegate.store import StreamRecord, jobs, ledger, registry
@@ -54,6 +54,8 @@ class Plan:
     """Each check, with what it asks of the source."""
     skipped: list[str] = field(default_factory=list)
     """What is left out on purpose: of the newest file, and of the folder."""
+    complete_when: str | None = None
+    """What a bucket waits for, besides a row."""
 
 
 def outline(stream: StreamConfig, now: float) -> Plan:
@@ -79,6 +81,8 @@ def plan(project: Project, stream: StreamConfig, outcome: Outcome) -> Plan:
             with open_source(project.site, stream) as source:
                 source.check()
                 new_values.verify(project.site, stream)
+                completeness.verify(project.site, stream, now)
+                found.complete_when = completeness.described(project.site, stream, last, now)
                 _warn_of_utc(source)
                 warn_of_full_scans(stream)
                 for caution in source.cautions(buckets or [last]):
@@ -125,7 +129,9 @@ def _warn_of_utc(source: Source) -> None:
         return
     written = [(sql, f"columns.{name}") for name, sql in (stream.columns or {}).items()]
     written += stream.conditions.items()
-    if stream.query:
+    if stream.complete_when and stream.complete_when.query:
+        what = "complete_when.query"
+    elif stream.query:
         what = "its query"
     elif _ABOUT_TIME.search(stream.where or ""):
         what = "its where"

@@ -51,16 +51,23 @@ def ask(
         from tidegate.sources.files.listing.finder import Coverage
         from tidegate.sources.files.listing.markers import Markers
 
-        try:
-            return Markers(stream, condition.marker).answers(buckets, Coverage(buckets).spans)
-        except OSError as error:
-            raise SourceError(f"Could not look for {condition.marker}: {error}") from error
+        return Markers(stream, condition.marker).answers(buckets, Coverage(buckets).spans)
     if not condition.query:
         return {}
     policy = stream.policy
     first = policy.last_due(now) - policy.grid.usual(MOST_QUERIED + stream.backfill_policy)
     with _question(site, stream) as question:
         return question.answers([b for b in buckets if b.snap >= first or b.snap in always])
+
+
+def marked_at(stream: StreamConfig, buckets: Sequence[Bucket]) -> dict[int, float] | None:
+    """Return when the buckets that have their markers got them, or None if that cannot be known."""
+    from tidegate.sources.files.listing.finder import Coverage
+    from tidegate.sources.files.listing.markers import Markers
+
+    if not (stream.complete_when and (marker := stream.complete_when.marker)):
+        return None
+    return Markers(stream, marker).written_at(buckets, Coverage(buckets).spans)
 
 
 def answers(

@@ -114,7 +114,8 @@ class Shard:
 
     def _poll(self, stream_id: int) -> Poll | None:
         def poll(store: Store) -> Poll | None:
-            return live.poll(self._sources, store, stream_id, self._clock.now(), spread=True)
+            clock = self._clock
+            return live.poll(self._sources, store, stream_id, clock.now(), spread=True, clock=clock)
 
         with admission.turn():
             return with_store(self._site, poll)

@@ -23,8 +23,9 @@ from tidegate.rules.settle import Entry, State
 from tidegate.rules.spans import END, Span
 from tidegate.sources import open_source
 from tidegate.sources.base import Result, Source
+from tidegate.steps.completeness import Answers
 from tidegate.steps.delivery.sending import Delivery
-from tidegate.steps.late import differences, ranges
+from tidegate.steps.late import completing, differences, ranges
 from tidegate.steps.sourcing import annotated, record_rejects, source_of
 from tidegate.store import (
     Store,
@@ -176,10 +177,13 @@ def examine(
     with source_of(site, store, record) as source:
         auditor = _Auditor(site, store, record, source, now, repaired_by, found, witness)
         doubted = lost.union(integrity.unverified(store, record.id))
+        # A marker that comes late changes none of a bucket's files.
+        doubted.update(entry.snap for entry in entries if entry.partial)
         if entries := auditor.with_changed_files(entries, doubted):
             if guarded:
                 ranges.require_affordable(source, _buckets(entries))
-            chunks = list(_chunks(entries, stream))
+            asked = completing.ask(site, record, entries, now, repairs=repaired_by is not None)
+            auditor, chunks = replace(auditor, asked=asked), list(_chunks(entries, stream))
             if len(chunks) > 1:
                 source.prepare(_buckets(entries), now)
             raced = [entry for chunk in chunks for entry in auditor.compare(chunk)]
@@ -200,6 +204,7 @@ class _Auditor:
     repaired_by: str | None
     found: Audit
     witness: Witness | None
+    asked: Answers = field(default_factory=dict)
 
     @property
     def _writes(self) -> bool:
@@ -267,6 +272,8 @@ class _Auditor:
         if self.witness:
             partial = shrunk | result.incomplete.keys()
             self.witness([entry for entry in entries if entry.snap not in partial], result.frame)
+        unmet = completing.unmet(store, record, self.asked, entries, rows, self.now)
+        kept = completing.being_rewritten(self.asked, entries, rows) - shrunk
         with store.write() if self._writes else store.read():
             if self._writes:
                 streams.lock(store, record.id, record.generation)
@@ -276,7 +283,10 @@ class _Auditor:
             settled = [held[entry.snap] for entry in entries if entry.snap not in raced]
             expired = [e for e in settled if e.snap in shrunk]
             if self._writes:
-                self._write([e for e in settled if e.snap not in shrunk], changed, rows, result)
+                taken = [e for e in settled if e.snap not in shrunk and e.snap not in kept]
+                self._write(taken, changed, rows, result, unmet)
+                stale = {e.snap: self.now for e in settled if e.snap in kept}
+                ledger.set_column(store, record.id, "stale_at", stale)
                 noted = (entry for entry in expired if _EXPIRED not in entry.reason)
                 notes = {entry.snap: f"{entry.reason}; {_EXPIRED}" for entry in noted}
                 ledger.set_column(store, record.id, "reason", notes)
@@ -288,9 +298,10 @@ class _Auditor:
         for entry in settled:
             # One that has expired whole is no news.
             if (snap := entry.snap) in changed and (snap not in shrunk or snap in rows):
-                repaired = self.repaired_by is not None and snap not in shrunk
+                repaired = self.repaired_by is not None and snap not in shrunk | kept
                 counts = entry.rows, rows.get(snap, 0)
                 detail = differences.detail(was.get(snap, nothing), has.get(snap, nothing), metrics)
+                detail += f"; it is not repaired while {unmet[snap]}" if snap in kept else ""
                 self.found.findings.append(
                     Finding(
                         utc(entry.start),
@@ -344,7 +355,12 @@ class _Auditor:
         return [entry for entry in entries if entry.snap not in lost]
 
     def _write(
-        self, entries: Sequence[Entry], changed: set[int], rows: Mapping[int, int], result: Result
+        self,
+        entries: Sequence[Entry],
+        changed: set[int],
+        rows: Mapping[int, int],
+        result: Result,
+        unmet: Mapping[int, str],
     ) -> None:
         store, record = self.store, self.record
         self._note(entries, rows, changed)
@@ -363,6 +379,8 @@ class _Auditor:
         ledger.set_column(
             store, record.id, "incomplete", {s: "" for s in whole if s not in changed}
         )
+        same = (e.snap for e in entries if e.unmet and e.snap not in changed)
+        ledger.set_column(store, record.id, "unmet", {s: unmet.get(s, "") for s in same})
         sound = (e.snap for e in entries if e.snap not in changed or self.repaired_by)
         integrity.confirm(store, record.id, list(sound))
         marks: dict[int, float | None] = {e.snap: None for e in entries if e.stale_at is not None}
@@ -376,6 +394,7 @@ class _Auditor:
             for entry in entries
             if entry.snap in changed
         ]
+        reads = [replace(read, unmet=unmet.get(read.snap, "")) for read in reads]
         if reads and self.repaired_by:
             reason = f"repaired by {self.repaired_by}"
             revising.revise(store, record, annotated(reads, result), result.frame, reason, self.now)

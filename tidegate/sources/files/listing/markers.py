@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tidegate import objects
 from tidegate.config.stream import StreamConfig
-from tidegate.errors import ConfigError
+from tidegate.errors import ConfigError, SourceError
+from tidegate.objects import FileVersion
 from tidegate.rules.completeness import Answer, by_producer
 from tidegate.rules.grid import Grid
 from tidegate.rules.policy import Bucket
@@ -72,11 +73,7 @@ class Markers:
 
     def answers(self, buckets: Sequence[Bucket], spans: Sequence[TimeRange]) -> dict[int, Answer]:
         """Look for the markers of the buckets, which cover `spans`."""
-        markers = [
-            _Place(period, entry.location.rsplit("/", self._depth)[0], entry.modified)
-            for entry in self._files.listed(spans, back=self._by_folder)
-            if (period := self._files.period_of(entry.location))
-        ]
+        markers = self._listed(spans)
         by_time, by_folder = _ByTime(markers), defaultdict(list)
         for place in markers:
             by_folder[place.folder].append(place)
@@ -95,6 +92,26 @@ class Markers:
             )
             found[bucket.snap] = by_producer(not lacking, lacking or "its marker is there")
         return found
+
+    def written_at(
+        self, buckets: Sequence[Bucket], spans: Sequence[TimeRange]
+    ) -> dict[int, float] | None:
+        """Return when each complete bucket got its last marker, if markers have date codes."""
+        if not self._files.date_codes:
+            return None
+        answers, markers = self.answers(buckets, spans), _ByTime(self._listed(spans))
+        return {
+            snap: max(place.modified for place in markers.during(start, end))
+            for snap, start, end in buckets
+            if answers[snap].met and markers.during(start, end)
+        }
+
+    def _listed(self, spans: Sequence[TimeRange]) -> list[_Place]:
+        return [
+            _Place(period, entry.location.rsplit("/", self._depth)[0], entry.modified)
+            for entry in _listing(self._files, spans, back=self._by_folder)
+            if (period := self._files.period_of(entry.location))
+        ]
 
     def _lacking_time(self, markers: _ByTime, bucket: Bucket) -> str | None:
         """A marker that also speaks for later times must have been written after the bucket."""
@@ -131,7 +148,7 @@ class Markers:
         """Yield where there is data, or a hidden folder in which some is being written."""
         folders = self._pattern(_joined(self._folders))
         lister = self._pattern(_joined(self._folders, "**")) if folders.date_codes else self._data
-        for entry in lister.listed(spans):
+        for entry in _listing(lister, spans):
             location = entry.location
             if not self.is_marker(location) and (file := self._data.match(entry)):
                 yield _Place(file.period or ALWAYS, location.rpartition("/")[0])
@@ -147,6 +164,16 @@ class Markers:
         in_days = pattern.date_codes and pattern.date_codes.unit <= DATE
         instant -= self._stream.day_start if in_days else 0
         return pattern.spelt(Grid(1, self._zone).local(instant))
+
+
+def _listing(path: Pattern, spans: Sequence[TimeRange], back: int = 0) -> list[FileVersion]:
+    try:
+        return path.listed(spans, back)
+    except OSError as error:
+        what = error.filename or path.shown
+        raise SourceError(
+            f"Could not look for markers in {what}: {error.strerror or error}"
+        ) from error
 
 
 def _unit(path: Pattern) -> int | None:
