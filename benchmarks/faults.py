@@ -1,5 +1,7 @@
 """Strikes the product with many seeded faults, on SQLite and PostgreSQL, and counts survivals.
 
+The struck stream has `early`, and must end up with the points of an unbroken one without it.
+
 python -m benchmarks.faults [--faults 1000] [--seed 0] [--jobs 2]
 """
 
@@ -15,7 +17,15 @@ from itertools import count, islice
 from math import ceil
 from pathlib import Path
 
-from tests.faults.scenario import AT_ONCE, FAULTS, PHASES, Scenario, Unbroken, can_strike
+from tests.faults.scenario import (
+    AT_ONCE,
+    FAULTS,
+    PHASES,
+    Scenario,
+    Unbroken,
+    can_strike,
+    unbroken_run,
+)
 from tests.support import servers
 from tests.support.project import Folder
 
@@ -34,7 +44,7 @@ def main() -> int:
         servers.Postgres() as postgres,
         ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool,
     ):
-        unbroken = Scenario(Folder(Path(root, "unbroken"))).unbroken()
+        unbroken = unbroken_run(Path(root, "unbroken"))
         # A strike can miss, so further rounds make up the number.
         while (left := options.faults - survived.total() - failed) > 0:
             planned, lives = survived.copy(), {}

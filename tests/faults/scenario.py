@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import time
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -14,14 +14,21 @@ import pyarrow.parquet as pq
 from tests.faults.injection import LEASE_SECONDS, Command, Strike
 from tests.faults.lasting import LASTING
 from tests.runners.support import until
+from tests.support.project import Folder
 from tidegate.client.project import Project
-from tidegate.store import log
+from tidegate.store import early, log
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
+DELAY_HOURS = 3
 
 
 def hour(n):
     return (START + timedelta(hours=n)).isoformat()
+
+
+def due(n):
+    """Return when the bucket that ends at an hour is due."""
+    return hour(n + DELAY_HOURS)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ PHASES = (
     Phase("repair", ("audit", "s", "--repair"), 72, late_hours=(3, 7, 30, 60)),
     Phase("hard reset", ("retry", "s", "--hard-reset"), 72, late_hours=(6, 20, 65)),
 )
-EMPTY_HOURS = {7, 8, 46, 55, 70}
+EMPTY_HOURS = {7, 8, 46, 55, 70, 72}
 
 FAULTS = {
     "SIGKILL at a random time": None,
@@ -76,17 +83,28 @@ class Unbroken:
     snapshots: list
     places: list
     seconds: list
+    early_reads: list
+
+
+def unbroken_run(folder):
+    """The points and the ledger to compare with are those of a stream without `early`."""
+    plain = Scenario(Folder(folder / "plain"), ages=[]).unbroken()
+    found = Scenario(Folder(folder / "early")).unbroken()
+    assert found.snapshots == plain.snapshots and any(found.early_reads)
+    return replace(found, snapshots=plain.snapshots)
 
 
 class Scenario:
     at = staticmethod(hour)
 
-    def __init__(self, project):
+    def __init__(self, project, ages=("1h", "2h")):
         self.project = project
         stream = {
             "path": "in/*.csv",
             "timestamp": "ts",
             "interval": "1h",
+            "delay": f"{DELAY_HOURS}h",
+            "early": list(ages),
             "chunk": "12h",
             "backfill_policy": 2,
             "fill": "zero",
@@ -95,11 +113,11 @@ class Scenario:
             "history_start": hour(0),
         }
         project.configure({"s": stream}, sinks=[{"type": "parquet", "path": "out"}])
-        self._rows("on time", [n for n in range(72) if n not in EMPTY_HOURS])
+        self._rows("on time", [n for n in range(74) if n not in EMPTY_HOURS])
         self._frozen, self._where = [], "unbroken"
 
     def unbroken(self):
-        found = Unbroken([], [], [])
+        found = Unbroken([], [], [], [])
         for phase in PHASES:
             self._rows(phase.name, phase.late_hours)
             command, started = self._start(phase), time.monotonic()
@@ -107,6 +125,7 @@ class Scenario:
             found.seconds.append(time.monotonic() - started)
             found.places.append(command.places)
             found.snapshots.append(self._snapshot(phase))
+            found.early_reads.append(self._early_reads())
         return found
 
     def broken(self, unbroken, faults, seed):
@@ -121,6 +140,9 @@ class Scenario:
                 happened.append(self._strike(phase, fault, *place, rng))
                 self._recover(phase)
                 assert self._snapshot(phase) == unbroken.snapshots[index], where
+                # A lasting fault is mended by runs at other times.
+                if phase.name == "collect" and fault not in LASTING:
+                    assert self._early_reads() == unbroken.early_reads[index], where
                 # A frozen worker sleeps through the next phase too, so that its read is stale.
                 if self._wake(earlier + (self._frozen if phase is PHASES[-1] else [])):
                     woken = self._snapshot(phase)
@@ -138,7 +160,7 @@ class Scenario:
     def _strike(self, phase, fault, places, seconds, rng):
         if fault in LASTING:
             with LASTING[fault][0](self, phase, rng) as (at, kinds):
-                status = self.project.status(now=hour(at))
+                status = self.project.status(now=due(at))
                 assert kinds & set(str(status["problems"]).split()), f"{self._where}: {status}"
                 assert status["health"] != "healthy", self._where
             return AT_ONCE
@@ -195,7 +217,7 @@ class Scenario:
         return self.project.status()["backfill_state"] == "COMPLETE"
 
     def _health(self, at):
-        return self.project.status(now=hour(at))["health"]
+        return self.project.status(now=due(at))["health"]
 
     def _recover(self, phase):
         command = self._start(phase, command=("retry", "s") if phase is PHASES[0] else None)
@@ -211,7 +233,7 @@ class Scenario:
         return bool(commands)
 
     def _start(self, phase, strike=None, *, command=None, hours_back=0, short_leases=False):
-        now = hour(phase.hour - hours_back)
+        now = due(phase.hour - hours_back)
         arguments = self.project.arguments(*(command or phase.command), now=now)
         return Command(arguments, strike, short_leases=short_leases)
 
@@ -239,12 +261,19 @@ class Scenario:
         assert keys(row for file in files for row in pq.read_table(file).to_pylist()) == keys(
             points
         )
-        status = self.project.status(now=hour(phase.hour))
+        status = self.project.status(now=due(phase.hour))
         found = status["backfill_state"], status["error"], status["health"]
         assert found == ("COMPLETE", None, "healthy"), f"{self._where}: {status}"
         return points, [
             bucket for bucket in self.project.states() if bucket[1] in ("collected", "gap")
         ]
+
+    def _early_reads(self):
+        """Return the reads of the open buckets, with what each saw."""
+        opened = Project(self.project.config)
+        store, record = opened.store(), opened.record("s")
+        reads = early.reads(store, record.id, record.live_cursor)
+        return [(read, early.frame_of(store, record.id, read).to_pylist()) for read in reads]
 
     @contextmanager
     def _store_locked(self):

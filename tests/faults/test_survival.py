@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.scenario import AT_ONCE, Scenario
+from tests.faults.scenario import AT_ONCE, Scenario, unbroken_run
 from tests.support.project import Folder
 
 LIVES = {
@@ -44,7 +44,7 @@ THAT_LAST = [
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return Scenario(Folder(tmp_path_factory.mktemp("unbroken"))).unbroken()
+    return unbroken_run(tmp_path_factory.mktemp("unbroken"))
 
 
 def test_points_equal_an_unbroken_runs(project_on_each_store, unbroken, tmp_path_factory):
