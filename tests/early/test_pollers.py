@@ -147,7 +147,7 @@ def test_verify_finds_and_discards_damaged_reads(project, table):
     assert "early reads" in project.run("store", "verify", status=1).out
     project.run("store", "verify", "--discard", status=None)
     assert project.rows("store", "verify") == []
-    assert read(project, "11:15").buckets == 2
+    assert read(project, "11:15").buckets == 3
     assert seen(project, "09:00") == [("09:00", 75, 3)]
 
 
