@@ -106,6 +106,16 @@ def test_each_chunk_stores_its_own_and_only_the_ages_that_were_reached(table, qu
     assert len(queries) == 3
 
 
+def test_a_crowded_chunk_keeps_only_its_newest_buckets(table, project, queries, monkeypatch):
+    monkeypatch.setattr("tidegate.sources.by_age._MOST_ROWS", 5)
+    table.backfill(NOW)
+    catch_up(table, NOW)
+    assert (stored(table.store), len(queries)) == (as_usual([2, 3, 6, 7, 10, 11]), 3)
+    hourly_files(files := Folder(project.path / "files"))
+    files.stream(path="in/*.csv", **USUAL)
+    assert stored(run_job(files)) == stored(table.store)
+
+
 def test_a_chunk_that_cannot_store_its_ages_is_not_staged(table, monkeypatch):
     monkeypatch.setattr(early, "save", lambda *_: 1 / 0)
     with pytest.raises(AssertionError):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MOST_VALUES = 600
 """For each series of a bucket. Each is a column of the query, and PostgreSQL takes 1,664."""
+_MOST_ROWS = 3_000_000
+"""In a chunk's frames by age. They are in memory together, and are stored under the lock."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,18 @@ def ages_of(stream: StreamConfig) -> tuple[int, ...]:
     return tuple(stream.ages) if wanted else ()
 
 
-def recent(stream: StreamConfig, buckets: Sequence[Bucket], now: float) -> list[Bucket]:
+def recent(stream: StreamConfig, buckets: Sequence[Bucket], now: float) -> Sequence[Bucket]:
     """Return the buckets that estimates still learn from."""
     first = stream.first_evidence(now)
     return [bucket for bucket in buckets if bucket.snap >= first]
+
+
+def newest(buckets: Sequence[Bucket], frame: "pa.Table", ages: int) -> Sequence[Bucket]:
+    """Return as many of the last buckets as a chunk has room for. `frame` has their series."""
+    if len(frame) * ages <= _MOST_ROWS:
+        return buckets
+    crowded_out = frame["snap"].sort("descending")[_MOST_ROWS // ages].as_py()
+    return [bucket for bucket in buckets if bucket.snap > crowded_out] or buckets[-1:]
 
 
 def metrics_by_age(stream: StreamConfig) -> list[Metric]:

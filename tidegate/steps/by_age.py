@@ -22,9 +22,14 @@ CURSOR = "by age"
 
 
 def keep(
-    store: Store, record: StreamRecord, result: Result, now: float, skip: Collection[int] = ()
+    store: Store,
+    record: StreamRecord,
+    chunk: Sequence[Bucket],
+    result: Result,
+    now: float,
+    skip: Collection[int] = (),
 ) -> None:
-    """Store a read's values by age, but for the buckets in `skip`, and note them as looked at."""
+    """Store a chunk's values by age, but for the buckets in `skip`, and note it as looked at."""
     stream, found = record.config, result.by_age
     if found is None or tuple(found.frames) != ages_of(stream):
         return
@@ -44,8 +49,8 @@ def keep(
     )
     with store.write():
         early.save(store, record, reads, now)
-        done = spans.runs(stream.policy.grid, (bucket.snap for bucket in found.buckets))
-        done = spans.merge([*_looked_at(store, record), *done])
+        span = Span(chunk[0].snap, stream.policy.grid.after(chunk[-1].snap))
+        done = spans.merge([*_looked_at(store, record), span])
         kept = [span for span in done if span.hi > stream.first_evidence(now)]
         state = {"settings": _settings(record), "done": kept}
         log.save_cursor(store, record.id, CURSOR, log.Cursor(state=state))
@@ -67,7 +72,7 @@ def catch_up(site: Site, store: Store, record: StreamRecord, now: float) -> None
         for chunk, result in zip(chunks, _results(source, chunks, now), strict=False):
             # Where rows have expired since, the rest do not show how the bucket filled.
             intact = {s for s, entry in wanted.items() if result.rows.get(s, 0) >= entry.rows}
-            keep(store, record, result, now, {bucket.snap for bucket in chunk} - intact)
+            keep(store, record, chunk, result, now, {bucket.snap for bucket in chunk} - intact)
 
 
 def _results(source: Source, chunks: Sequence[Sequence[Bucket]], now: float) -> Iterator[Result]:

@@ -115,7 +115,7 @@ def stage(
     entries = annotated(advance(policy, entries, max(rows, default=None)), result)
     with store.write():
         staging.stage_chunk(store, job.stream_id, job.lease, entries, result.frame, job.now)
-        by_age.keep(store, record, result, job.now)
+        by_age.keep(store, record, buckets, result, job.now)
         return record_rejects(store, record, result, job.now)
 
 

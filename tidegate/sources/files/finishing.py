@@ -74,14 +74,17 @@ class Finisher:
             presence=presence,
             span=(self._buckets[0].start, self._buckets[-1].end),
             continues=self._buckets[-1] != self._request.buckets[-1],
-            by_age=self._by_age(parts, tables) if self._request.ages else None,
+            by_age=self._by_age(parts, tables, result.frame) if self._request.ages else None,
         )
 
-    def _by_age(self, parts: Sequence[FilePart], tables: Tables) -> by_age.ByAge | None:
+    def _by_age(
+        self, parts: Sequence[FilePart], tables: Tables, frame: pa.Table
+    ) -> by_age.ByAge | None:
         # A part that was kept from an earlier run has the buckets that were recent then.
         now = max([self._request.now, *(part.now for part in parts)])
         if not (buckets := by_age.recent(self._stream, self._buckets, now)):
             return None
+        buckets = by_age.newest(buckets, frame, len(self._request.ages))
         first: dict[int, int] = {}
         for snap, time in (pair for part in parts for pair in part.arrived.items()):
             first[snap] = min(time, first.get(snap, time))

@@ -14,7 +14,7 @@ from tidegate.metrics import Metric, measured, ratios
 from tidegate.rules.levels import MARK, TOTAL
 from tidegate.rules.policy import Bucket
 from tidegate.sources.base import Result, limit_series
-from tidegate.sources.by_age import ByAge, metrics_by_age, recent
+from tidegate.sources.by_age import ByAge, metrics_by_age, newest, recent
 from tidegate.sources.sql.ages import ARRIVED, UNTIMED, arrived_by, flag_of, flagged
 from tidegate.sources.sql.clauses import counting, grouped, named
 from tidegate.sources.sql.dialect import Dialect
@@ -90,13 +90,14 @@ class Query:
 
     def _by_age(self, rows: pa.Table) -> ByAge:
         assert self.arrival is not None
-        rows = frames.only(rows, (bucket.snap for bucket in self.aged))
+        buckets = newest(self.aged, rows, len(self.ages))
+        rows = frames.only(rows, (bucket.snap for bucket in buckets))
         keys, metrics = self._keys(rows), metrics_by_age(self.stream)
         found = {age: _frame(rows, keys, metrics, flag_of(age)) for age in self.ages}
         times = pa.table({"snap": rows[frames.SNAP], "at": rows["tg_first_came"].cast(pa.int64())})
         firsts = times.drop_null().group_by("snap").aggregate([("at", "min")]).to_pylist()
         return ByAge(
-            self.aged,
+            buckets,
             {age: frame.filter(pc.greater(frame[frames.ROWS], 0)) for age, frame in found.items()},
             {first["snap"]: self.arrival.instant(first["at_min"]) for first in firsts},
         )
