@@ -8,18 +8,29 @@ model's constants.
 
 import argparse
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tidegate import frames
+from tidegate.config.file import parse_config
 from tidegate.estimates import estimate
+from tidegate.rules import settle
+from tidegate.rules.lanes import Lane
+from tidegate.rules.spans import END
+from tidegate.steps import followup
+from tidegate.store import early, estimates, open_store, publishing, registry, staging
 
 LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])
 HOUR, DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
 SERIES, MOST_SECONDS = 10_000, 5
+NOW, READS = 1_700_000_000, 1_800
+"""The store gets more reads than a stream of so many series learns from."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Trial:
 
 TRIALS = {
     "hospitals": Trial(DAY, 7, 40, 29, 100, 1, 0.12),
-    "dengue": Trial(7 * DAY, 1, 10, 4, 104, 2, 0.17),
+    "dengue": Trial(7 * DAY, 1, 10, 4, 104, 1, 0.17),
     "flights": Trial(HOUR, 1, 12, 4, 28 * 24, 37, 0.08),
 }
 
@@ -83,16 +94,38 @@ def figures(results: np.ndarray) -> tuple[float, float, float]:
     return own.sum() / plain.sum(), held.mean(), (own / plain).max()
 
 
-def seconds() -> float:
-    """Time four weeks of hourly buckets with five reads each."""
-    ages, hours = np.array([15, 60, 120, 240, 435], "timedelta64[m]"), np.arange(28 * 24)
-    starts = np.datetime64("2025-01-06") + hours * HOUR
-    rates = np.outer(50 + 40 * np.sin(hours * np.pi / 12), [0.1, 0.3, 0.3, 0.2, 0.1])
-    seen = np.random.default_rng(0).poisson(rates, (SERIES, *rates.shape)).cumsum(2, float)
-    seen[:, starts[:, None] + ages > starts[-1] + ages[0]] = np.nan
-    began = time.process_time()
-    estimate(starts, ages, seen)
-    return time.process_time() - began
+def tick_seconds(minutes: list[int]) -> float:
+    """Time the followers of a tick that published a bucket, and read one at each early age."""
+    settings = {"path": "unread.csv", "timestamp": "ts", "interval": "1h", "dimensions": ["id"]}
+    settings |= {"early": [f"{m}m" for m in minutes[:-1]], "delay": f"{minutes[-1]}m"}
+    with tempfile.TemporaryDirectory() as folder:
+        config = parse_config({"streams": {"s": settings}}, folder)
+        stream, store = config.streams["s"], open_store(config.site)
+        record, policy = registry.sync(store, stream, "file", NOW), stream.policy
+        buckets = policy.buckets(record.live_first, NOW + READS // len(minutes) * 3600)
+        now, dice = buckets[-1].end + stream.ages[0], np.random.default_rng(0)
+        keys = frames.dimension_keys({"id": pa.array(range(SERIES))}, SERIES).sort()
+        for hour, bucket in enumerate(buckets):
+            rate = (50 + 40 * np.sin(hour * np.pi / 12)) / len(minutes)
+            counts = dice.poisson(rate, (len(minutes), SERIES)).cumsum(0)
+            for age, rows in zip(stream.ages, counts, strict=True):
+                if (then := bucket.end + age) > now:
+                    break
+                columns = [np.full(SERIES, bucket.snap), keys, rows, rows]
+                frame = pa.table(columns, schema=frames.schema(stream.metrics)).filter(rows > 0)
+                if age == stream.due_age:
+                    entry = settle.judge(policy, bucket, None, int(rows.sum()), then)
+                    staging.stage_live(store, record, [entry], frame, then)
+                    publishing.publish(store, record.id, Lane.LIVE, END, then)
+                if age < stream.due_age or then < now:
+                    kind = "gathered" if then < now else "early"
+                    early.save(store, record, [(early.Read(*bucket, age, kind, then), frame)], then)
+        began = time.process_time()
+        errors = followup.follow_up(config.site, store, [record.id], now, rechecks=False).errors
+        spent = time.process_time() - began
+        made = estimates.listed(estimates.of_buckets(store, record.id))
+        assert not errors and len(made.drop_null()) == SERIES * len(stream.early)
+        return spent
 
 
 def main() -> int:
@@ -108,8 +141,11 @@ def main() -> int:
             print(f"{name:10} {label:8} {score:.3f}, worst series {worst:.3f}, held {held:.1%}")
         score, held, worst = figures(results)
         met &= score <= trial.target and 0.9 <= held <= 0.98 and worst <= 1
-    print(f"CPU for {SERIES:,} series: {(spent := seconds()):.1f} s")
-    return int(not met or spent > MOST_SECONDS)
+    for minutes in ([15, 75, 135, 255, 435], list(range(60, 14 * 60, 60))):
+        spent = tick_seconds(minutes)
+        print(f"CPU for a tick of {SERIES:,} series with {len(minutes)} ages: {spent:.1f} s")
+        met &= spent <= MOST_SECONDS
+    return int(not met)
 
 
 if __name__ == "__main__":

@@ -73,6 +73,12 @@ def test_a_count_is_whole_and_no_less_than_what_has_come():
     assert (found >= newest(seen)).all()
 
 
+def test_quantiles_come_in_the_order_asked_for():
+    arguments = as_of(added())
+    mixed = estimate(*arguments, quantiles=[0.5, 0.975, 0.025])
+    np.testing.assert_array_equal(mixed, estimate(*arguments)[..., [1, 2, 0]])
+
+
 def test_a_sum_that_falls_is_expected_to():
     scores, held = walk(added() * [9.5, 1, -1, -1, -1])
     assert scores.max() < 0.3
@@ -130,6 +136,27 @@ def test_thin_series_do_better_together_than_alone():
     together, _ = walk(rows, ends)
     alone = [walk(row[None], ends)[0] for row in rows]
     assert together.mean() < np.mean(alone) < 1
+
+
+@pytest.mark.parametrize("kind", ["rare rows", "rare amounts", "a rare late batch"])
+def test_where_little_ever_comes_a_series_does_as_well_as_taking_what_has_come(kind):
+    random, rows = np.random.default_rng(5), added(0.05 * SHAPE, series=8)
+    if kind == "rare amounts":
+        rows *= random.lognormal(3, 1, rows.shape)
+    elif kind == "a rare late batch":
+        rows[..., 0] += 100
+        rows[..., 1:] = 60 * (random.random((8, 700, 1)) < 0.04) * np.array([0, 0, 1, 0])
+    scores, held = walk(rows, range(300, 700, 12))
+    assert scores.max() < 1.03  # Even the best quantiles may lose a little by chance.
+    assert held >= 0.9
+
+
+def test_one_row_in_a_rising_thin_series_is_not_taken_for_dozens():
+    days = np.arange(80)
+    rows = added(0.02 + 2 * np.exp(-(((days - 75) / 7) ** 2)), 0.6 ** np.arange(8), series=10)
+    when = {"starts": np.datetime64("2025-01-06") + days, "ages": np.arange(8).astype("m8[D]")}
+    for end in range(66, 80, 2):
+        assert estimate(*as_of(rows, end, **when)).max() < 30
 
 
 def test_missing_reads_cost_little():

@@ -1,6 +1,7 @@
 """Weighs the guesses by their past errors, and sets ranges by the past errors of the blend."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,9 @@ _BORROWING = 1.5
 """The loss of a guess that borrows from other series counts this many times."""
 _SLACK = 0.03
 """The share of a bucket that must usually have arrived for that part to say much."""
-_SURPRISE = 12
-"""How many times its usual distance from the arrivals the blend may be, before it yields."""
+_SHORTFALL, _EXCESS = 7, 12
+"""How many times its usual distance from the arrivals the blend may be, before it yields: if
+too little has come, and if too much."""
 _POWER = 0.9
 """How errors grow with what is still to come."""
 _CAUTION = 1.5
@@ -29,6 +31,13 @@ _SKEW = 0.25
 """How much longer a range is on the side to which the series grows, and shorter opposite."""
 _PRIOR = 20
 """How many errors the Laplace distribution counts for, beside a series' own."""
+_THIN = 0.7
+"""A series is thin at an age if nothing more comes in this share of its buckets."""
+_TAKE_OFF = 3
+"""No proof is needed in a bucket that has, or is to get, this many times the usual amount."""
+_PROOF = 2.5, 0.9
+"""By how many standard errors a thin series' quantile must have beaten "nothing more": in buckets
+for which little was expected, and in the others."""
 
 
 def remainders(
@@ -56,11 +65,56 @@ def remainders(
 
         places, series = last = np.nonzero(~settled & ~np.isnan(now))
         best[last], doubt[last], settled[last] = now[last] + middle[last], past.usual[series], True
-        centre = middle[last][:, None]
-        more = np.maximum(centre + scale[last][:, None] * shape[series], least[series, None])
+        spread = _Spread(middle, scale, shape, least, whole)
+        with np.errstate(all="ignore"):
+            proven = _proven(spread, past, now, guessed.grain, levels, last)
+        yield age, series, places, np.sort(spread.at(*last) * proven)[:, levels.argsort().argsort()]
+
+
+class _Spread(NamedTuple):
+    """The quantiles of what is to come after the reads at one age."""
+
+    middle: Floats
+    scale: Floats
+    shape: NDArray[np.float64]
+    least: Floats
+    whole: NDArray[np.bool_]
+
+    def at(self, places: Indices | slice, series: Indices) -> NDArray[np.float64]:
+        centre, scale = self.middle[places, series, None], self.scale[places, series, None]
+        more = np.maximum(centre + scale * self.shape[series], self.least[series, None])
         # Rounding to the nearest would widen narrow ranges by much, so it leans to the centre.
         rounded = np.rint(more - np.clip(more - centre, -0.25, 0.25))
-        yield age, series, places, np.where(whole[series, None], rounded, more)
+        return np.where(self.whole[series, None], rounded, more)
+
+
+def _proven(
+    spread: _Spread,
+    past: "_Past",
+    now: Floats,
+    grain: Floats,
+    levels: NDArray[np.float64],
+    last: tuple[Indices, ...],
+) -> NDArray[np.bool_]:
+    """Tell which quantiles may expect more. In a thin series, they must have paid off before."""
+    places, series = last
+    proven = np.ones((2, *spread.shape.shape), bool)
+    some = past.mean((abs(past.came) > grain / 2).astype(np.float32))
+    typical = np.fmax(grain, np.nan_to_num(past.usual / some, posinf=0))
+    sizes = abs(spread.middle) / typical
+    if len(thin := np.flatnonzero(some < 1 - _THIN)):
+        came = past.came[:, thin, None]
+        plain, own = (
+            np.maximum(levels * e, (levels - 1) * e)
+            for e in (came, came - spread.at(slice(None), thin))
+        )
+        gains = np.nan_to_num(plain - own) * past.weights(3 * _MEMORY)[:, thin, None]
+        for much, proof in enumerate(_PROOF):
+            alike = gains * ((sizes[:, thin, None] > 0.5) == much)
+            proven[much, thin] = alike.sum(0) > proof * np.sqrt(np.square(alike).sum(0))
+    size, seen = sizes[places, series], abs(now)
+    took_off = np.fmax(size, (seen * past.mean(np.sign(seen)) / past.mean(seen))[last]) > _TAKE_OFF
+    return proven[(size > 0.5).astype(np.intp), series] | took_off[:, None]
 
 
 def _bounds(seen: Floats) -> tuple[Floats, NDArray[np.bool_]]:
@@ -120,11 +174,21 @@ def _blend(guessed: Guesses, now: Floats, past: _Past) -> tuple[Floats, Floats]:
     # However regular a series has been, rows that fail to come must show.
     total = abs(now + middle)
     gap = abs(arrivals - middle) / (total + _FLOOR * past.mean(total) + TINY) ** _POWER
-    odds = np.square(np.square(gap / (_SURPRISE * past.mean(gap) + TINY)))
-    found -= middle
-    lately = (past.known(abs(past.came)) * recency).sum(0)
-    scale = abs(middle) + weighted(np.abs(found, out=found)) + _FLOOR * lately + TINY
-    return arrivals + (middle - arrivals) / (1 + odds), scale**_POWER
+    # Earlier faults must not make the next one look usual.
+    gap /= past.mean(np.minimum(gap, 5 * past.mean(gap))) + TINY
+    short = abs(arrivals) < abs(middle)
+    odds = np.square(np.square(gap / np.where(short, np.float32(_SHORTFALL), np.float32(_EXCESS))))
+    kept = 1 / (1 + np.where(short, odds * odds * odds, odds))
+
+    def size_of(centre: Floats, values: Floats) -> Floats:
+        away = values - centre
+        return abs(centre) + weighted(np.abs(away, out=away))
+
+    # The guesses that it gives up no longer set the width.
+    own = size_of(arrivals, found[guessed.by_arrivals])
+    floor = _FLOOR * (past.known(abs(past.came)) * recency).sum(0) + guessed.grain / 2
+    scale = own + (size_of(middle, found) - own) * kept + floor
+    return arrivals + (middle - arrivals) * kept, scale**_POWER
 
 
 def _shape(errors: Floats, past: _Past, levels: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -4,6 +4,7 @@ A tick loads thousands of reads of thousands of series, and most of that would b
 share a *roster*, a sorted list of keys, and hold only numbers: a row for each key, or nulls.
 """
 
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
@@ -85,7 +86,8 @@ def save(
         stream = streams.lock(store, record.id, record.generation).config
         if not (stream.early and is_comparable(record, stream)):
             return []
-        first = max(stream.first_evidence(now), record.pruned_before or -END)
+        # A `--now` that is far ahead must not take the evidence with it.
+        first = max(stream.first_evidence(min(now, time.time())), record.pruned_before or -END)
         wanted = {read.key: (read, frame) for read, frame in seen if read.snap >= first}
         if not wanted:
             return []
@@ -117,9 +119,10 @@ def reads(store: Store, stream_id: int, lo: int = -END, hi: int = END) -> list[R
         return [Read(*row) for row in db.execute(query)]
 
 
-def pending(store: Store) -> dict[int, list[Read]]:
+def pending(store: Store, only: int | None = None) -> dict[int, list[Read]]:
     """Return, by stream id and oldest first, the reads that have yet to be estimated."""
     query = select(early.c.stream_id, *_COLUMNS).where(schema.IS_PENDING)
+    query = query if only is None else query.filter_by(stream_id=only)
     found: dict[int, list[Read]] = {}
     with store.read() as db:
         for stream_id, *row in db.execute(query):
@@ -148,19 +151,24 @@ def frame_of(store: Store, stream_id: int, read: Read) -> pa.Table | None:
 
 
 def evidence(
-    store: Store, record: StreamRecord, wanted: Sequence[Read], columns: Collection[str]
+    store: Store,
+    record: StreamRecord,
+    wanted: Sequence[Read],
+    columns: Collection[str],
+    keys: pa.Array | None = None,
 ) -> Evidence:
-    """Load some reads' values of some metrics, and of `rows` if that is among the `columns`."""
+    """Load some reads' values of some metrics, and of `rows` if that is among the `columns`.
+
+    They are those of every series, unless some sorted `keys` are given.
+    """
     zeros = {ROWS, *(name for name, m in record.metrics.items() if m.formula.zero_when_empty)}
     place = {read.key: i for i, read in enumerate(wanted)}
     loaded = np.zeros(len(wanted), bool)
     with store.read():
         known = _rosters(store, record.id, wanted)
-        keys = pc.unique(pa.chunked_array(known.values(), pa.string())).sort()
-        series = {
-            number: slice(None) if len(own) == len(keys) else pc.index_in(own, keys).to_numpy()
-            for number, own in known.items()
-        }
+        if keys is None:
+            keys = pc.unique(pa.chunked_array(known.values(), pa.string())).sort()
+        series = {number: _matched(keys, own) for number, own in known.items()}
         values = {name: np.zeros((len(wanted), len(keys))) for name in columns}
         for key, number, data in _stored(store, record.id, wanted):
             if number not in series:
@@ -172,10 +180,19 @@ def evidence(
                     row[:] = np.nan
                 if name in numbers.column_names:
                     column = numbers[name].fill_null(0) if name in zeros else numbers[name]
-                    row[series[number]] = column.to_numpy()
+                    ours, theirs = series[number]
+                    row[ours] = column.to_numpy()[theirs]
     if not loaded.all():
         values = {name: array[loaded] for name, array in values.items()}
     return Evidence([read for read, ok in zip(wanted, loaded, strict=True) if ok], keys, values)
+
+
+def _matched(keys: pa.Array, roster: pa.Array) -> tuple[Any, Any]:
+    """Return the places in both of the keys that they share."""
+    if keys.equals(roster):
+        return slice(None), slice(None)
+    places = pc.index_in(keys, roster)
+    return np.flatnonzero(places.is_valid()), places.drop_null().to_numpy()
 
 
 def _extended(roster: pa.Array | None, keys: pa.Array) -> pa.Array:

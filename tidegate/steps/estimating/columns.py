@@ -1,6 +1,6 @@
 """Lays reads out by bucket and age, so that each is compared only with reads of a like age."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ class Columns:
     """The ages at which some new reads are compared with the past, towards one final age."""
 
     def __init__(
-        self, stream: StreamConfig, new: Iterable[Read], reads: Sequence[Read], final_age: int
+        self, stream: StreamConfig, new: Collection[Read], reads: Sequence[Read], final_age: int
     ) -> None:
         self._stream, self._reads, self._final_age = stream, reads, final_age
         self.finals = finals(reads, final_age)
@@ -75,6 +75,7 @@ class Columns:
         self._taught = [age for read, age in self._open.items() if read.snap in recent]
         self.own: dict[Read, Age] = {}
         self.between: dict[Read, Between] = {}
+        self.closing = [read for read in new if self.finals.get(read.snap) == read]
         for read in new:
             if read in self._open:
                 self._place(read)

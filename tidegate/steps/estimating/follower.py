@@ -38,16 +38,17 @@ def catch_up(store: Store, stream_id: int, now: float) -> None:
         if log.cursor(store, record.id, CURSOR).seq != record.seq:
             _keep_published(store, record, now)
             log.save_cursor(store, record.id, CURSOR, log.Cursor(record.seq), lease)
-        for _, together in groupby(early.pending(store).get(record.id, ()), lambda r: r.read_at):
+        pending = early.pending(store, record.id).get(record.id, ())
+        for _, together in groupby(pending, lambda read: read.read_at):
             _estimate(store, record, list(together))
 
 
-def keep(
+def _keep(
     store: Store, record: StreamRecord, reads: Sequence[Read], frame: pa.Table, now: float
 ) -> None:
-    """Store the reads that published or rechecked some buckets, whose points are in `frame`.
+    """Store the reads that published some buckets, whose points are in `frame`.
 
-    Those that are fresh, and that a recheck will follow, are left to be estimated.
+    Fresh ones are left to be estimated, if a recheck will follow or `early` has their age.
     """
     stream = record.config
     # What a gap was filled with did not come from the source.
@@ -57,7 +58,8 @@ def keep(
         for read in early.save(
             store, record, ((r, found.get(r.snap, nothing)) for r in reads), now
         ):
-            if max(read.age, read.age_seconds) >= stream.ages[-1] or read.read_at < fresh:
+            is_open = max(read.age, read.age_seconds) < stream.ages[-1]
+            if read.read_at < fresh or not (is_open or read.age in stream.early):
                 early.settle(store, record.id, read)
 
 
@@ -79,7 +81,7 @@ def _keep_published(store: Store, record: StreamRecord, now: float) -> None:
                 if e.snap not in have and e.snap not in damaged
             ]
             frame = blocks.only(store, record.id, [read.snap for read in reads])
-        keep(store, record, reads, frame, now)
+        _keep(store, record, reads, frame, now)
 
 
 def _pieces(store: Store, record: StreamRecord, snaps: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -107,7 +109,7 @@ def _estimate(store: Store, record: StreamRecord, new: Sequence[Read]) -> None:
         most = min(_MOST_READS, _MOST_VALUES // max(1, len(keys) * len(stream.metrics)))
         first = _first_affordable((r for r in reads if r in used), columns[0].finals, most)
         wanted = [r for r in reads if r in telling or (r in used and r.snap >= first)]
-        known = early.evidence(store, record, wanted, [ROWS, *stream.metrics])
+        known = early.evidence(store, record, wanted, [ROWS, *stream.metrics], keys)
     readable = [read for read in new if read in known.reads]
     tables = estimated(stream, readable, known) if readable else []
     with store.write():

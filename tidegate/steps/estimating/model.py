@@ -90,13 +90,20 @@ class _Model:
     """Estimates one metric, for some of the known series."""
 
     def __init__(self, metric: Metric, known: Evidence, series: NDArray[np.intp]) -> None:
-        self._metric, self._series = metric, series
+        self._metric, self._series, self._reads = metric, series, known.reads
         self._values, self._rows = known.values[metric.name], known.values[ROWS]
 
     def ranges(self, columns: Columns) -> Ranges:
-        late, metric = columns.between, self._metric
-        if not (_adds_up(metric) or _is_average(metric)) or not (columns.own or late):
+        if not (_adds_up(self._metric) or _is_average(self._metric)):
             return {}
+        closed = {read: self._as_seen(read) for read in columns.closing}
+        return closed | (self._of_open(columns) if columns.own or columns.between else {})
+
+    def _as_seen(self, read: Read) -> Floats:
+        return np.repeat(self._values[self._reads.index(read), self._series, None], 3, 1)
+
+    def _of_open(self, columns: Columns) -> Ranges:
+        late, metric = columns.between, self._metric
         layout = columns.lay(columns.own | {read: ages.before for read, ages in late.items()})
         found = self._run(layout)
         if not late:
@@ -105,8 +112,7 @@ class _Model:
         after = self._run(columns.lay(columns.own | later)) if later else {}
         usual = self._run(_without_arrivals(layout)) if _adds_up(metric) else {}
         for read, ages in late.items():
-            seen = self._values[layout.cells[layout.places[read]], self._series]
-            other = after.get(read, np.repeat(seen[:, None], 3, 1))
+            other = after.get(read, self._as_seen(read))
             found[read] = _between(found[read], other, ages.way, usual.get(read))
         return found
 
