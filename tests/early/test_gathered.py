@@ -2,6 +2,7 @@
 
 import os
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,7 @@ def as_usual(hours):
 
 
 def believed(firsts, *, by_files):
-    """`firsts` has, for each hour, the hour at which its rows began to come: None if it is empty."""
+    """`firsts` has, for each hour, the hour of its first arrival, or None if it is empty."""
     buckets = [Bucket(HOUR * (n + 1), HOUR * n, HOUR * (n + 1)) for n in range(len(firsts))]
     first = {b.snap: HOUR * at for b, at in zip(buckets, firsts, strict=True) if at is not None}
     sound = loads.believable(buckets, first, first, lambda b: b.end + 4 * HOUR, by_files=by_files)
@@ -114,6 +115,13 @@ def test_a_crowded_chunk_keeps_only_its_newest_buckets(table, project, queries, 
     hourly_files(files := Folder(project.path / "files"))
     files.stream(path="in/*.csv", **USUAL)
     assert stored(run_job(files)) == stored(table.store)
+
+
+def test_only_so_many_pairs_of_a_bucket_and_an_age_are_gathered(table, queries, monkeypatch):
+    monkeypatch.setattr("tidegate.sources.by_age._MOST_READS", 6)
+    table.backfill(NOW)
+    catch_up(table, NOW)
+    assert (stored(table.store), len(queries)) == (as_usual([9, 10, 11]), 3)
 
 
 def test_a_chunk_that_cannot_store_its_ages_is_not_staged(table, monkeypatch):
@@ -238,6 +246,17 @@ def test_a_delta_table_goes_by_the_commits_that_only_added_rows(project):
     delta.stamp("2024-03-01T05:50:00")
     project.stream(path="t", **USUAL | {"chunk": "1d"})
     assert stored(run_job(project)) == as_usual([1, 2, 3])
+
+
+def test_a_log_that_cannot_be_read_costs_only_the_evidence(project, caplog):
+    orders = Orders(project.path / "lake")
+    for when, rows in commits(range(2)):
+        orders.append(*rows, at=when)
+    Path(orders.table.snapshots()[1].manifest_list.removeprefix("file://")).write_text("torn")
+    project.stream(path=orders.path, **USUAL | {"history_end": "2024-03-01T02:00"})
+    assert stored(run_job(project)) == {}
+    assert "estimates go without the table's log" in caplog.text
+    assert [value for _, value in project.values()] == [3, 3]
 
 
 def test_an_iceberg_table_goes_by_its_snapshots(project):

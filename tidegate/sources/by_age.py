@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MOST_VALUES = 600
 """For each series of a bucket. Each is a column of the query, and PostgreSQL takes 1,664."""
+_MOST_READS = 30_000
+"""Pairs of a bucket and an age. Short buckets with a long recheck would make millions."""
 _MOST_ROWS = 3_000_000
 """In a chunk's frames by age. They are in memory together, and are stored under the lock."""
 
@@ -48,9 +50,15 @@ def ages_of(stream: StreamConfig) -> tuple[int, ...]:
     return tuple(stream.ages) if wanted else ()
 
 
+def first_recent(stream: StreamConfig, now: float) -> int:
+    """Return the oldest bucket to gather. Estimates do not look back further."""
+    grid = stream.policy.grid
+    most = now - stream.due_age - grid.usual(_MOST_READS // len(stream.ages))
+    return max(stream.first_evidence(now), int(most))
+
+
 def recent(stream: StreamConfig, buckets: Sequence[Bucket], now: float) -> Sequence[Bucket]:
-    """Return the buckets that estimates still learn from."""
-    first = stream.first_evidence(now)
+    first = first_recent(stream, now)
     return [bucket for bucket in buckets if bucket.snap >= first]
 
 

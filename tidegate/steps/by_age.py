@@ -12,7 +12,7 @@ from tidegate.rules.settle import Entry
 from tidegate.rules.spans import END, Span
 from tidegate.sources import open_source
 from tidegate.sources.base import Result, Source, limit_bytes
-from tidegate.sources.by_age import ages_of, metrics_by_age
+from tidegate.sources.by_age import ages_of, first_recent, metrics_by_age
 from tidegate.sources.parts import PartedSource, Read, Request
 from tidegate.store import Store, StreamRecord, early, ledger, log
 from tidegate.store.source_state import StoredState
@@ -85,7 +85,7 @@ def _results(source: Source, chunks: Sequence[Sequence[Bucket]], now: float) -> 
 
 
 def _lacking(store: Store, record: StreamRecord, now: float) -> dict[int, Entry]:
-    first, ages = record.config.first_evidence(now), record.config.ages
+    first, ages = first_recent(record.config, now), record.config.ages
     done = _looked_at(store, record)
     read = {(r.snap, r.age) for r in early.reads(store, record.id, first) if r.on_time}
     return {
