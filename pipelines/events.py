@@ -15,6 +15,7 @@ from tidegate.sources.events.records import Batch
 from tidegate.sources.pubsub import PubSubConnection
 from tidegate.steps.events.records import EventStream
 from tidegate.store import StreamRecord
+from tidegate.transforms.early import StoreEarlyReads
 from tidegate.transforms.events import BATCHES, PRESENCE, REJECTED, SHARDS
 from tidegate.transforms.order import RELEASED, EnforceOrder
 from tidegate.transforms.publish import PublishLiveFn
@@ -36,7 +37,7 @@ def add_event_stream(
 ) -> beam.PCollection:
     """ReadFromPubSub → WindowByPolicy → Stage → EnforceOrder → Publish.
 
-    Returns the stream's id each time that some of its buckets are published.
+    Returns the stream's id each time that some of its buckets are published, or read early.
     """
     try:
         reader, collect = _reader(site, record.config), StoreEvents(site, clock, record)
@@ -82,7 +83,11 @@ class StoreEvents(beam.PTransform):
             | "EnforceOrder" >> EnforceOrder(most_held=sys.maxsize)
         )
         publish = beam.ParDo(PublishLiveFn(site, clock)).with_output_types(int)
-        return ordered[RELEASED] | "Publish" >> publish
+        published = ordered[RELEASED] | "Publish" >> publish
+        if not record.config.own_early_ages:
+            return published
+        read = windowed[BATCHES] | "ReadEarly" >> StoreEarlyReads(site, clock, record)
+        return [published, read] | "Published or read" >> beam.Flatten()
 
 
 def _reader(site: Site, stream: StreamConfig) -> beam.PTransform:

@@ -64,9 +64,10 @@ def beam_names():
         if name := getattr(counter, "metric_name", None):
             yield f"counter {name.namespace}.{name.name}"
     events = beam.Pipeline("BundleBasedDirectRunner") | beam.Impulse()
-    windowed = events | transforms.WindowByPolicy(interval="1h")
+    early = {"interval": "1h", "delay": "1h", "early": "15m"}
+    windowed = events | transforms.WindowByPolicy(**early)
     outputs = {
-        "CollectEvents": events | transforms.CollectEvents(interval="1h"),
+        "CollectEvents": events | transforms.CollectEvents(**early),
         "WindowByPolicy": windowed,
         "EnforceOrder": windowed["readings"] | transforms.EnforceOrder(),
     }

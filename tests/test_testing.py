@@ -124,3 +124,14 @@ def test_rows_stand_for_messages_dated_files_and_snapshots():
 def test_rows_that_cannot_be_used_are_refused(rows, cause):
     with pytest.raises(ConfigError, match=cause):
         run(rows, at("12:00"), metrics=["sum(n)"])
+
+
+def test_early_reads_are_made_at_each_age_and_change_no_point():
+    rows = [{"ts": at("09:10:00")}, {"ts": at("10:10:00")}]
+    rows += [{"ts": at("10:20:00"), "_arrival": at("11:20:00")}]
+    rows[0]["_arrival"], rows[1]["_arrival"] = at("09:10:00"), at("10:10:00")
+    result = run(rows, at("12:00:00"), delay="1h", early=["15m", "30m"])
+    found = [(e["start"].hour, e["age_seconds"], e["seen"]) for e in result.estimates.to_pylist()]
+    assert found == [(9, 900, 1), (9, 1800, 1), (10, 900, 1), (10, 1800, 2)]
+    without = run(rows, at("12:00:00"), delay="1h")
+    assert (result.points, len(without.estimates)) == (without.points, 0)

@@ -1,10 +1,11 @@
 """Runs a stream's settings on rows that a test gives. See docs/testing.md."""
 
+import logging
 import math
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tidegate.client import listings, shaping, ticks
+from tidegate.client.enrol import enrol
+from tidegate.client.outcome import Outcome
 from tidegate.client.project import Configuration, Project
 from tidegate.clock import Clock, parse_instant
 from tidegate.config.fields import escape
@@ -21,6 +24,7 @@ from tidegate.config.file import parse_stream
 from tidegate.config.stream import CAN, FILE_ONLY, StreamConfig
 from tidegate.errors import ConfigError, suggest
 from tidegate.pipelines.local import on_test_pipelines
+from tidegate.rules.early import next_reached
 from tidegate.rules.settle import State
 from tidegate.sources.events.fields import Values, has_column
 from tidegate.steps.standing import standings
@@ -36,12 +40,16 @@ _LEFT_OUT = {
 }
 _MOMENT = 0.001
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Result:
     points: pa.Table
     """As `Client.points(expand=True)` gives them."""
     buckets: pa.Table
+    estimates: pa.Table = field(default_factory=lambda: pa.table({}))
+    """As `Client.estimates(expand=True)` gives them. Without `early`, there are none."""
 
 
 def run(
@@ -63,8 +71,11 @@ def run(
         try:
             _collect(project, project.config.streams[stream], _as_table(rows), until)
             points = pa.concat_tables(listings.points(project, stream))
+            estimates = pa.concat_tables(listings.estimates(project, stream))
             return Result(
-                shaping.expanded(points, streams[stream]), listings.buckets(project, stream)
+                shaping.expanded(points, streams[stream]),
+                listings.buckets(project, stream),
+                shaping.expanded(estimates, streams[stream]),
             )
         finally:
             project.store().close()
@@ -75,6 +86,11 @@ def _project_on(folder: Path, stream: StreamConfig) -> Project:
     project = Project({"store": str(folder / "store.db")})
     settings = {key: value for key, value in stream.definition().items() if key not in _LEFT_OUT}
     settings |= {"path": f"{escape(str(folder))}/*.parquet"}
+    if stream.complete_when and stream.complete_when.asks:
+        _log.warning(
+            "%s: a test has no marker or query, so complete_when is left out.", stream.name
+        )
+        del settings["complete_when"]
     if not stream.snapshot:
         settings.setdefault("timestamp", _TIMESTAMP)
     site = replace(project.site, base=str(folder))
@@ -100,16 +116,23 @@ def _collect(project: Project, stream: StreamConfig, rows: pa.Table, until: floa
     if not len(rows):
         raise ConfigError("rows: give at least one, since the first bucket is that of the oldest.")
     arrivals = _times(rows, stream, stream.arrival_column or _ARRIVAL)
-    start = _start(rows, stream, arrivals, until)
+    due = start = _start(rows, stream, arrivals, until)
+    if stream.early:
+        start -= max(0, stream.due_age - stream.early[0])
     arrivals = np.fmax(arrivals, start)
     changes = sorted({start, *arrivals[arrivals <= until].tolist()}) if start <= until else []
     rows = rows.drop_columns([_ARRIVAL] * (_ARRIVAL in rows.column_names))
     for number, at in enumerate(changes):
         pq.write_table(rows.filter(arrivals == at), f"{project.site.base}/{number}.parquet")
+        if at == start < due:
+            # A stream begins with the bucket that is due when it is made.
+            project.clock = Clock(due)
+            enrol(project, [stream], Outcome())
         last = max(at, changes[number + 1] - _MOMENT) if at < changes[-1] else until
         _tick(project, at)
         while at < last:
-            at = min(last, _next_wave(project, at) if stream.wait else last)
+            wave = _next_wave(project, at) if stream.wait else last
+            at = min(last, wave, _next_age(stream, at) if stream.early else last)
             _tick(project, at)
 
 
@@ -139,6 +162,11 @@ def _times(rows: pa.Table, stream: StreamConfig, column: str) -> Floats:
 def _tick(project: Project, at: float) -> None:
     project.clock = Clock(at)
     ticks.collect_once(project, (), (), threading.Event()).raise_errors()
+
+
+def _next_age(stream: StreamConfig, at: float) -> float:
+    """Estimates learn only from reads that are on time, the final ones included."""
+    return next_reached(stream.policy, stream.ages, at)
 
 
 def _next_wave(project: Project, at: float) -> float:

@@ -2,7 +2,7 @@
 
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.sources.events.records import Rejected
-from tidegate.steps.events.records import Late, Point
+from tidegate.steps.events.records import Estimate, Late, Point
 from tidegate.transforms.order import EnforceOrder
 from tidegate.transforms.own_history import ReadHistory
 from tidegate.transforms.own_order import RefusedValue
@@ -11,6 +11,7 @@ from tidegate.transforms.points import CollectEvents, WindowByPolicy
 __all__ = [
     "CollectEvents",
     "EnforceOrder",
+    "Estimate",
     "Late",
     "Point",
     "ReadHistory",

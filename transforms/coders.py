@@ -21,8 +21,9 @@ from tidegate.rules.order import ReorderBuffer
 from tidegate.rules.readings import Reading, Refusal
 from tidegate.rules.settle import State
 from tidegate.sources.events.records import Batch, Rejected
-from tidegate.steps.events.records import Late, Point
+from tidegate.steps.events.records import Estimate, Late, Point, Seen
 from tidegate.steps.events.settling import OpenBucket, SettlerState
+from tidegate.store.early import Read
 
 _FORMAT = b"\x01"
 _LENGTH = struct.Struct(">Q")
@@ -176,6 +177,31 @@ class PointCoder(beam.coders.Coder):
         return Point
 
 
+class EstimateCoder(beam.coders.Coder):
+    def encode(self, value: Estimate) -> bytes:
+        bounds = {"start": value.start.timestamp(), "end": value.end.timestamp()}
+        return JsonCoder().encode(vars(value) | bounds)
+
+    def decode(self, encoded: bytes) -> Estimate:
+        values = JsonCoder().decode(encoded)
+        return Estimate(**values | {name: utc(values[name]) for name in ("start", "end")})
+
+    def to_type_hint(self) -> type:
+        return Estimate
+
+
+class SeenCoder(beam.coders.Coder):
+    def encode(self, value: Seen) -> bytes:
+        return pack(json.dumps(vars(value.read)).encode(), frames.to_bytes(value.frame))
+
+    def decode(self, encoded: bytes) -> Seen:
+        header, frame = unpack(encoded)
+        return Seen(Read(**json.loads(header)), frames.from_bytes(frame))
+
+    def to_type_hint(self) -> type:
+        return Seen
+
+
 class LateCoder(beam.coders.Coder):
     def encode(self, value: Late) -> bytes:
         header = [value.start.timestamp(), value.end.timestamp(), value.rows, value.reason]
@@ -209,6 +235,8 @@ for _coder in (
     PartRefCoder,
     BatchCoder,
     PointCoder,
+    EstimateCoder,
+    SeenCoder,
     LateCoder,
     RejectedCoder,
 ):

@@ -33,6 +33,7 @@ from tidegate.sources.events.versions import first_to_merge, keyless, merger_of
 from tidegate.steps.events.records import EventStream, Late
 from tidegate.transforms import counters
 from tidegate.transforms.coders import BatchesCoder
+from tidegate.transforms.early import ESTIMATES, estimates_of
 from tidegate.transforms.outputs import Outputs
 from tidegate.transforms.panes import PanesSoFar, stamp_of
 from tidegate.transforms.settling import (
@@ -245,6 +246,9 @@ def window_events(
     combine = f"Combine [delay {format_duration(event_stream.stream.delay)}]"
     if key := event_stream.stream.unique_key:
         combine += f" [key {', '.join(sorted(key))}; {event_stream.stream.updated_column}]"
+    if (early := event_stream.stream.early) and not event_stream.stored:
+        # Nor may one add an age, at which the open buckets would show only their newer rows.
+        combine += f" [early {', '.join(map(format_duration, early))}]"
     panes = (
         totals
         | combine >> beam.CombinePerKey(MergeFn(event_stream.stream))
@@ -272,6 +276,10 @@ def window_events(
         LATE: late,
         REJECTED: [rejected, _typed(done[REJECTED], Rejected)] | "Join rejected" >> beam.Flatten(),
     }
+    if early:
+        outputs[ESTIMATES] = estimates_of(
+            keyed, outputs[READINGS], event_stream.stream, streaming=streaming
+        )
     if with_panes:
         so_far = PanesSoFar(
             event_stream, windows(AccumulationMode.ACCUMULATING), streaming=streaming

@@ -17,6 +17,7 @@ from tidegate.rules.policy import Fill, OnNewerData
 from tidegate.rules.readings import Reading
 from tidegate.sources.events import intake
 from tidegate.steps.events.records import EventStream, Point
+from tidegate.transforms.early import ESTIMATES
 from tidegate.transforms.order import EnforceOrder
 from tidegate.transforms.outputs import Outputs
 from tidegate.transforms.windows import WindowEvents
@@ -64,6 +65,7 @@ class CollectEvents(_PolicyTransform):
         out.late       `Late` rows, which came after their bucket had closed
         out.rejected   `Rejected` events, which could not be measured
         out.buckets    a `Reading` for each bucket in time order, gaps included
+        out.estimates  only with `early`: an `Estimate` for each series of a bucket, at each age
 
     Raises `ConfigError` for a setting that events cannot take. See docs/transforms.md.
     """
@@ -83,6 +85,7 @@ class CollectEvents(_PolicyTransform):
         null_values: Sequence[str | float] | None = None,
         session_timezone: str | None = None,
         delay: Seconds = 0,
+        early: Seconds | Sequence[Seconds] = (),
         backfill_policy: int = 0,
         on_newer_data: OnNewerData = "hold",
         fill: Fill = "none",
@@ -106,12 +109,15 @@ class CollectEvents(_PolicyTransform):
         windowed = events | "WindowByPolicy" >> WindowEvents(self._event_stream)
         # Give-up times bound what is held, and a refusal could not be made good by a later read.
         ordered = windowed.readings | "EnforceOrder" >> EnforceOrder(most_held=sys.maxsize)
-        return Outputs(
+        outputs = Outputs(
             points=ordered.released | "Points" >> beam.FlatMap(_points),
             buckets=ordered.released,
             late=windowed.late,
             rejected=windowed.rejected,
         )
+        if ESTIMATES in windowed:
+            outputs[ESTIMATES] = windowed[ESTIMATES]
+        return outputs
 
 
 class WindowByPolicy(_PolicyTransform):
@@ -124,6 +130,7 @@ class WindowByPolicy(_PolicyTransform):
     out.rejected   `Rejected` events
     out.panes      a `Reading` of all of a bucket's rows so far, in the bucket's window:
                    at its due time, and again for each late batch until give-up
+    out.estimates  only with `early`, as from `CollectEvents`
     """
 
     def __init__(
@@ -143,6 +150,7 @@ class WindowByPolicy(_PolicyTransform):
         null_values: Sequence[str | float] | None = None,
         session_timezone: str | None = None,
         delay: Seconds = 0,
+        early: Seconds | Sequence[Seconds] = (),
         backfill_policy: int = 0,
         on_newer_data: OnNewerData = "hold",
         fill: Fill = "none",

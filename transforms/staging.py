@@ -82,7 +82,8 @@ class KeepTotalsFn(_StoreFn):
         if batch.rows:
             new.add(batch)
             # A time that has passed, so that it fires once the runner's bundle has ended.
-            soon.set(0)
+            # The bundle-based runner takes 0 for no time at all.
+            soon.set(1)
 
     @on_timer(SOON)
     def store(self, writer: Any = _WRITER, new: Any = _NEW, running: Any = _RUNNING) -> None:

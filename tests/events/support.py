@@ -2,6 +2,7 @@
 
 from tests.transforms.rig import at
 from tidegate.config.file import load_config
+from tidegate.steps.events import staging
 from tidegate.store import open_store, registry
 
 PUBSUB = {"ps": {"type": "pubsub", "project": "acme-shop"}}
@@ -20,6 +21,11 @@ def enrol(project, now):
         name: registry.sync(store, stream, "file", at(now))
         for name, stream in config.streams.items()
     }
+
+
+def drained(site, record, now):
+    """Note an earlier job that lost nothing, so that the subscription is known from then on."""
+    staging.enlist(open_store(site), record, "old#0", at(now), drained=True)
 
 
 def t(clock):

@@ -17,11 +17,14 @@ _OWN_PIPELINE = (
     *("name", "interval", "timezone", "week_start", "delay", "backfill_policy", "on_newer_data"),
     *("fill", "dimensions", "metrics", "where", "null_values", "session_timezone", "max_series"),
     *("timestamp", "timestamp_format", "timestamp_timezone", "wait", "wave", "max_wait"),
-    *("unique_key", "updated_column"),
+    *("unique_key", "updated_column", "early"),
     *("columns", "totals", "approximate", "day_start", "year_start"),
 )
 _DURATIONS = ("interval", "delay", "wait", "wave", "max_wait")
-_READ_AGAIN = dict.fromkeys(("recheck", "repair"), "an event cannot be read again")
+_READ_AGAIN = {
+    **dict.fromkeys(("recheck", "repair"), "an event cannot be read again"),
+    "complete_when": "they may be pushed, and then close with their windows. Use wait",
+}
 _NOT_FOR_EVENTS = {
     "window": "their buckets are one interval wide",
     "latency": "their buckets end on the schedule. Use delay to wait for stragglers",
@@ -82,6 +85,9 @@ def event_stream(settings: Mapping[str, object], where: str, **own: object) -> S
     # The source is the caller's own PCollection.
     pushed = {"name": "events", "connection": "-", "topic": "-", CAN: PUSHED}
     spelt = {key: as_duration(settings[key]) for key in _DURATIONS if key in settings}
+    if "early" in settings:
+        ages = settings["early"]
+        spelt["early"] = list(map(as_duration, ages if isinstance(ages, list | tuple) else [ages]))
     stream = validate(StreamConfig, {**pushed, **settings, **spelt, **own}, where)
     check_event_stream(stream, where)
     return stream

@@ -1,16 +1,17 @@
-"""Keeps the versions of open buckets in state that is only added to, as a runner's bag is.
+"""Keeps the batches of open buckets in state that is only added to, as a runner's bag is.
 
 One cell that held them all would be written again for every pane.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
 from tidegate.config.stream import StreamConfig
 from tidegate.metrics import partials
+from tidegate.sources.events.intake import Intake
 from tidegate.sources.events.records import Batch
 from tidegate.sources.events.versions import Versions
 
@@ -19,11 +20,13 @@ _LEAST_TO_MERGE = 20_000
 _ROWS_OF_A_PANE = 100
 """What a pane weighs by itself, so that small ones are merged too."""
 
+T = TypeVar("T")
 
-class Bag(Protocol):
-    def add(self, batch: Batch, /) -> None: ...
 
-    def read(self) -> Iterable[Batch]: ...
+class Bag(Protocol[T]):
+    def add(self, item: T, /) -> None: ...
+
+    def read(self) -> Iterable[T]: ...
 
     def clear(self) -> None: ...
 
@@ -38,18 +41,20 @@ class ListBag(list[Batch]):
 class Pile:
     """The caller keeps `sizes`: the rows when the bag was last merged, and those added since."""
 
-    def __init__(self, stream: StreamConfig, bag: Bag, sizes: list[int]) -> None:
+    def __init__(self, stream: StreamConfig, bag: Bag[Batch], sizes: list[int]) -> None:
         self._stream, self._bag, self._sizes = stream, bag, sizes
         self._merged: dict[int, pa.Table] | None = None
 
     def add(self, pane: Batch) -> None:
         """Merge the bag whenever it has doubled, so that the work stays in step with the rows."""
-        assert pane.totals is not None
         self._bag.add(pane)
         self._merged = None
-        self._sizes[1] += len(pane.totals) + _ROWS_OF_A_PANE
+        self._sizes[1] += (pane.rows if pane.totals is None else len(pane.totals)) + _ROWS_OF_A_PANE
         if self._sizes[1] > max(self._sizes[0], _LEAST_TO_MERGE):
             self.keep(self._by_snap())
+
+    def snaps(self) -> set[int]:
+        return set(self._by_snap())
 
     def whole(self, snap: int) -> pa.Table:
         return self._by_snap()[snap]
@@ -69,8 +74,8 @@ class Pile:
 
     def _by_snap(self) -> dict[int, pa.Table]:
         if self._merged is None:
-            found, merge = defaultdict(list), Versions(self._stream).merge
+            found, merge = defaultdict(list), Intake(self._stream).merge
             for batch in self._bag.read():
-                found[batch.snap].append(batch.totals)
-            self._merged = {snap: merge(tables) for snap, tables in found.items()}
+                found[batch.snap].append(batch)
+            self._merged = {snap: merge(batches) for snap, batches in found.items()}
         return self._merged

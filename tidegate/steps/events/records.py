@@ -9,6 +9,7 @@ import pyarrow as pa
 from tidegate.clock import Clock
 from tidegate.config.stream import StreamConfig
 from tidegate.frames import INSTANT
+from tidegate.store.early import Read
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,25 @@ class EventStream:
 
 
 @dataclass(frozen=True)
-class Point:
+class Seen:
+    """A bucket's frame at one age, in a pipeline that has no store."""
+
+    read: Read
+    frame: pa.Table
+
+
+class _Row:
+    """Lets Beam's writers take a record as they would a dict."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in vars(self)
+
+
+@dataclass(frozen=True)
+class Point(_Row):
     """One series' value in the bucket `[start, end)`. Times are in UTC.
 
     It is also a row of `Point.SCHEMA`: `points | WriteToParquet(path, Point.SCHEMA)`.
@@ -50,11 +69,32 @@ class Point:
     end: datetime
     value: float | None
 
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
 
-    def __contains__(self, name: object) -> bool:
-        return name in vars(self)
+@dataclass(frozen=True)
+class Estimate(_Row):
+    """What one series had `seen` of the open bucket `[start, end)`, `age_seconds` after its end.
+
+    `estimate` is what its point will be, and 95% of points lie from `lower` to `upper`. With too
+    little to learn from, those three are None. It is also a row of `Estimate.SCHEMA`.
+    """
+
+    SCHEMA: ClassVar[pa.Schema] = pa.schema(
+        [
+            *list(Point.SCHEMA)[:-1],
+            pa.field("age_seconds", pa.int64(), nullable=False),
+            *((name, pa.float64()) for name in ("seen", "estimate", "lower", "upper")),
+        ]
+    )
+
+    metric: str
+    dimensions: dict[str, str | None]
+    start: datetime
+    end: datetime
+    age_seconds: int
+    seen: float | None
+    estimate: float | None
+    lower: float | None
+    upper: float | None
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,10 @@ class Settler:
     """
 
     def __init__(
-        self, event_stream: EventStream, state: SettlerState | None = None, bag: Bag | None = None
+        self,
+        event_stream: EventStream,
+        state: SettlerState | None = None,
+        bag: Bag[Batch] | None = None,
     ) -> None:
         self._event_stream, self._policy, self._grid = (
             event_stream,
