@@ -105,6 +105,7 @@ class Calendar:
         )
 
     @classmethod
+    @lru_cache(maxsize=4)  # a stream's metrics share one
     def of(cls, first: int, step: int, columns: int, country: str | None) -> Self:
         seconds = first + step * np.arange(columns)
         days = seconds // DAY

@@ -127,18 +127,20 @@ def _run(
     if reach < least_history(step):
         return Band(*out)
 
+    # Like series share a batch, so that most batches skip the work that only sparse ones need.
+    order = np.lexsort((np.fmax.reduce(table, axis=1), (table == 0).sum(axis=1)))
     for first, last, asked in _spans(have, want, reach, step):
         used = np.flatnonzero((have >= first) & (have < last))
         columns, places = last - first + 1, want[asked] - first
         calendar = Calendar.of(origin + first * step, step, columns, country)
         batch = max(1, _BATCH_POINTS // columns)
         for row in range(0, len(table), batch):
-            rows = slice(row, row + batch)
+            rows = order[row : row + batch]
             is_count = None if known is None else known[rows]
             with np.errstate(all="ignore"):  # NaN stands for "unknown" throughout
-                laid = _lay(table[rows, used], have[used] - first, columns)
+                laid = _lay(table[rows[:, None], used], have[used] - first, columns)
                 found = bands(laid, calendar, sensitivity, is_count, int(places.min()))
-            out[:, rows, asked] = found[:, :, places]
+            out[:, rows[:, None], np.flatnonzero(asked)] = found[:, :, places]
     return Band(*out)
 
 

@@ -61,10 +61,7 @@ def band(
 
 def _total(x: Floats, window: int) -> Floats:
     """The sum over the last columns. Single precision would lose a few rows among millions."""
-    running = np.zeros(x.shape)
-    w.filled(x[:, :-1]).cumsum(axis=1, out=running[:, 1:])
-    running[:, window:] -= running[:, :-window].copy()
-    return running
+    return w.total(w.filled(x), window, float)
 
 
 def _tamed(shares: Floats, sizes: Floats, forecast: Floats, window: int, exact: bool) -> Floats:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.signedinteger[Any]]
@@ -51,13 +51,13 @@ def since(mask: Mask) -> Ints:
     return columns - last
 
 
-def total(x: Floats | Mask, size: int) -> Floats:
+def total(x: Floats | Mask, size: int, dtype: DTypeLike = np.float32) -> Floats:
     """The sum over the last `size` columns, which must hold no NaN."""
     exact = np.int32 if x.dtype == bool else np.float64
     running = np.zeros(x.shape, dtype=exact)
     running[:, 1:] = x[:, :-1]
     running.cumsum(axis=1, dtype=exact, out=running)
-    out = running.astype(np.float32)
+    out: Floats = running.astype(dtype)
     out[:, size:] = running[:, size:] - running[:, :-size]
     return out
 
@@ -75,12 +75,8 @@ def moments(x: Floats, size: int) -> tuple[Floats, Floats]:
     present = ~np.isnan(x)
     # Measured from the first value, or a large level would swallow a small deviation.
     first = np.take_along_axis(x, present.argmax(axis=1)[:, None], axis=1)
-    sums = np.zeros((2, *x.shape))
-    sums[0, :, 1:] = np.where(present, x - first, 0)[:, :-1]
-    sums[1] = sums[0] ** 2
-    sums.cumsum(axis=2, out=sums)
-    sums[:, :, size:] -= sums[:, :, :-size].copy()
-    centre, square = sums / total(present, size)
+    moved, points = filled(x - first).astype(float), total(present, size)
+    centre, square = (total(power, size, float) / points for power in (moved, moved**2))
     return first + centre, np.sqrt(np.maximum(square - centre**2, 0))
 
 
