@@ -26,17 +26,21 @@ from benchmarks.thresholds import (
     nab_series,
     tidegate,
 )
+from tidegate.steps.incidents.anomalies import is_slight_count
 from tidegate.thresholds import envelope, forecast, short
 from tidegate.thresholds.model import walk
 
 WARM_UP, DRAWS, CANDIDATES, FOLDS = 14 * 24, 12, 60, 5
-# False alarms per 100 hours that a set of constants may raise: about two hours a month.
-BUDGET = 0.3
+# False alarms per 100 hours that a set of constants may raise: under four hours a month.
+BUDGET = 0.5
 CHOICES = {
     (forecast, "POOLED"): (0.0, 0.5, 0.7),
     (short, "UNEXPLAINED"): (0.15, 0.25, 0.35),
     (short, "GROSS"): (1.5, 1.6, 1.7),
     (short, "FEWEST"): (2.75, 3.0, 3.5),
+    (short, "COUNT_GROSS"): (1.5, 1.55, 1.6, 1.7),
+    (short, "COUNT_FEWEST"): (2.25, 2.5, 2.75),
+    (short, "COUNT_NOISY"): (0.3, 0.35),
     (short, "HABIT"): (1.0, 1.3),
     (envelope, "DEVIATIONS"): (4.5, 5.0, 6.0),
     (envelope, "MEMORY"): (8, 14),
@@ -59,20 +63,53 @@ def hourly_series(folder: Path) -> Iterator[tuple[str, Series]]:
         yield name, Series(rows["ts"].to_numpy(), rows["value"].to_numpy(), 24, country)
 
 
-def faults(name: str, series: Series) -> list[float]:
-    """The recall of each of `FAULTS`, and false alarms per 100 clean hours."""
+def spoiled(name: str, series: Series, hours: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the series with faults of so many hours, and each fault's factor where it begins."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     live = WARM_UP + np.flatnonzero(series.values[WARM_UP:] > 0)
     size = len(FAULTS) * max(1, round(len(live) / 1000))
     factors = np.ones((DRAWS, len(series.times)))
     for row in factors:
         row[rng.choice(live, size, replace=False)] = np.resize(FAULTS, size)
-    values = series.values * factors
+    values = series.values * np.prod([np.roll(factors, n, axis=1) for n in range(hours)], axis=0)
     if not (series.values % 1 > 0).any():  # a halved count is still a count
         values = values.round()
-    flags, factors = flagged(series, values, WARM_UP), factors[:, WARM_UP:]
+    return values, factors[:, WARM_UP:]
+
+
+def faults(name: str, series: Series) -> list[float]:
+    """The recall of each of `FAULTS`, and false alarms per 100 clean hours."""
+    values, factors = spoiled(name, series)
+    flags = flagged(series, values, WARM_UP)
     clean = (factors == 1) & ~np.isnan(values[:, WARM_UP:])
     return [*(flags[factors == fault].mean() for fault in FAULTS), 100 * flags[clean].mean()]
+
+
+def paging(series: Series, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The hours whose anomaly opens an incident, and those whose anomaly is part of one."""
+    band, values = walk(series.times, values, WARM_UP, country=series.country), values[:, WARM_UP:]
+    flags, columns = (values < band.lower) | (values > band.upper), {"value": values, **vars(band)}
+    opens, counts = np.zeros_like(flags), np.zeros_like(flags)
+    for row, hour in np.argwhere(flags):
+        is_open = counts[row, max(hour - 3, 0) : hour].any()
+        again = flags[row, max(hour - 2, 0) : hour].any()
+        point = {name: column[row, hour] for name, column in columns.items()}
+        is_slight = point["value"] % 1 == 0 and is_slight_count(point)
+        counts[row, hour] = is_open or again or not is_slight
+        opens[row, hour] = counts[row, hour] and not is_open
+    return opens, counts
+
+
+def incidents(name: str, series: Series) -> list[float]:
+    """False incidents in 30 days, and the share of faults of one and three hours that are one."""
+    opens, _ = paging(series, series.values[None])
+    found = [30 * 24 * opens.sum() / np.isfinite(series.values[WARM_UP:]).sum()]
+    for hours in (1, 3):
+        values, factors = spoiled(name, series, hours)
+        _, counts = paging(series, values)
+        paged = np.any([np.roll(counts, -n, axis=1) for n in range(hours)], axis=0)
+        found.append(paged[factors != 1].mean())
+    return found
 
 
 def describe(nab: list, hourly: list) -> str:
@@ -138,6 +175,9 @@ def report(nab: list, hourly: list) -> None:
     for (name, _), (*recalls, alarms) in zip(hourly, rates, strict=True):
         print(f"{name}: recall {np.mean(recalls):.2f}, {alarms:.2f} false alarms per 100")
     print("fitted:", describe([both_ways(*case[1:]) for case in nab], rates))
+    false, brief, lasting = np.mean([incidents(*case) for case in hourly], axis=0)
+    print(f"{false:.2f} false incidents in 30 days")
+    print(f"an incident for {brief:.3f} of faults of an hour, and {lasting:.3f} of those of three")
     for kind in KINDS:
         times, values = servers(kind, series=20, days=31)
         flags = flagged(Series(times, values[0], 24), values, NAB_WARM_UP)

@@ -51,6 +51,36 @@ def test_a_halved_hour_alerts_in_a_noisy_rhythm():
     assert flags(values).mean() < 0.0005
 
 
+def test_a_regular_count_has_a_narrower_band_than_an_amount():
+    amounts = noisy(RHYTHM, 0.18)
+    counts = amounts.round()
+    counts[:, 100] += 0.5  # one stray fraction
+    wide, narrow = (
+        (values[:, 336:] / 2 < walk(TIMES, values, 336).lower).mean()
+        for values in (amounts, counts)
+    )
+    assert wide < 0.75 < narrow
+    assert flags(counts).mean() < 0.01
+
+
+@pytest.mark.parametrize("rate", [8, 20, 100])
+def test_a_regular_count_that_varies_by_chance_hardly_alerts(rate):
+    values = np.random.default_rng(0).poisson(rate * RHYTHM / 1500, (20, len(HOUR)))
+    assert flags(values).mean() < 0.001
+
+
+def test_a_count_in_buckets_of_minutes_keeps_the_wider_band():
+    times = np.datetime64("2024-01-01T00:00") + 10 * np.arange(144 * 21)
+    values = noisy(1000 * (1.5 + np.sin(np.arange(len(times)) * np.pi / 72)), 0.15, series=3)
+    assert flags(values.round(), times)[:, 144 * 7 :].mean() < 0.001
+
+
+def test_a_regular_count_keeps_room_for_a_daily_burst_at_any_hour():
+    values = noisy(RHYTHM, 0.02)
+    values[:, 24 * np.arange(35) + np.random.default_rng(0).integers(24, size=35)] *= 1.4
+    assert flags(values.round())[:, 336:].sum(axis=1).mean() < 1
+
+
 def week(days_off):
     """A rhythm whose peak comes six hours later on these days, counted from Monday."""
     return np.where(np.isin(HOUR // 24 % 7, days_off), np.roll(RHYTHM, 6), RHYTHM)

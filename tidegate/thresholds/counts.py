@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidegate.thresholds import windows as w
-from tidegate.thresholds.calendar import Calendar
+from tidegate.thresholds.calendar import HOUR, Calendar
 from tidegate.thresholds.windows import Floats, Mask
 
 _DEVIATIONS = 3.3
@@ -32,7 +32,8 @@ def room(
     # change within its square root is no news.
     width = factor * np.maximum(width, np.minimum(20 * deviation, 0.5))
     if calendar.per_day > 1:
-        width *= 1.5
+        # The shorter the buckets, the more chances they have to raise a false alarm.
+        width *= 1.2 if calendar.step >= HOUR else 1.5
     lower = np.maximum(root - width, 0) ** 2 - 0.375
     upper = (root + width) ** 2 - 0.375
     # One more or one fewer is never news, except for the last one.

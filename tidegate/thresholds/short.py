@@ -9,7 +9,7 @@ import numpy as np
 
 from tidegate.thresholds import forecast, spread
 from tidegate.thresholds import windows as w
-from tidegate.thresholds.calendar import Calendar
+from tidegate.thresholds.calendar import HOUR, Calendar
 from tidegate.thresholds.envelope import Envelope
 from tidegate.thresholds.scale import Scale
 from tidegate.thresholds.windows import Floats, Mask
@@ -23,6 +23,10 @@ FEWEST = 2.75
 _MOST = 5.0
 # Above this deviation, `FEWEST` would not catch a halving anyway, and grows.
 _NOISY = 0.25
+# The same three for a regular count, which lacks the long tail that one large amount gives a sum.
+COUNT_GROSS = 1.55
+COUNT_FEWEST = 2.25
+COUNT_NOISY = 0.35
 # There is also room for this many times the error that seven days in ten stay within.
 HABIT = 1.3
 
@@ -55,6 +59,10 @@ def room(
     tight = np.clip(gross, fewest * deviation, _MOST * deviation)
     loose = np.maximum(gross, _MOST * deviation)
     regular = _regular(scale.forward(values), errors.far, calendar)
+    # Buckets shorter than an hour are too many to afford a count's narrower band.
+    counted = regular & _is_whole(values, span) & (calendar.step >= HOUR)
+    if counted.any():
+        tight = np.where(counted, _count_width(deviation, size / unit / typical), tight)
     envelope = Envelope.of(values, calendar, factor)
 
     def side(sign: int) -> Floats:
@@ -62,6 +70,8 @@ def room(
             return sign * (scale.forward(bound) - expected)
 
         habit = HABIT * _worst_of_day(sign * errors.near / slot, day) * slot * ahead
+        # A count's own width is for its noise, so a habit adds to it only if it is more than that.
+        habit = w.only(habit, ~counted | (habit > 1.5 * tight))
         width = factor * np.maximum(np.where(regular, tight, loose), w.filled(habit))
         # One wild spike widens the envelope for weeks, so the errors still have a say outside
         # of what the series is used to.
@@ -73,6 +83,19 @@ def room(
         return result
 
     return side(-1), side(1)
+
+
+def _is_whole(values: Floats, span: int) -> Mask:
+    """Where the series has been like a count. A stray fraction does not make it anything else."""
+    return 20 * w.total(values > np.floor(values), span) <= w.total(values > 0, span)
+
+
+def _count_width(deviation: Floats, error: Floats) -> Floats:
+    """The room on either side of a count. `error` is in proportion to the one that was likely."""
+    deviation = deviation * w.mean(np.minimum(error, 5), 4, prior=1, weight=1) ** 0.25
+    fewest = np.clip(COUNT_FEWEST * (deviation / COUNT_NOISY) ** 3, COUNT_FEWEST, _MOST)
+    result: Floats = np.clip(np.float32(np.log(COUNT_GROSS)), fewest * deviation, _MOST * deviation)
+    return result
 
 
 def _thinness(error: Floats, volume: Floats, day: int) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 from tidegate import frames
 from tidegate.errors import StoreError, describe
 from tidegate.rules import phrases, spans
-from tidegate.rules.durations import DAY
+from tidegate.rules.durations import DAY, HOUR
 from tidegate.rules.episodes import MOST_SERIES, Episode, Lead
 from tidegate.rules.grid import Grid
 from tidegate.rules.levels import parse_key
@@ -19,6 +19,7 @@ Point = Mapping[str, Any]
 
 _STRONGER = 1.5
 _SLIGHT, _SHRUNK = 0.25, 0.6
+_SLIGHT_FALL, _COLLAPSED = 0.2, 0.1
 _WHOLE = (frames.NO_DIMENSIONS, frames.GRAND_TOTAL)
 
 _log = logging.getLogger(__name__)
@@ -101,23 +102,34 @@ def name(point: Point) -> str:
 
 
 def just_before(grid: Grid, snap: int) -> list[int]:
-    """Shorter buckets have bands that allow for how many they are, so none of theirs is slight."""
-    return [grid.step(snap, -1), grid.step(snap, -2)] if grid.usual() >= DAY else []
+    return [grid.step(snap, -1), grid.step(snap, -2)]
+
+
+def is_slight_count(point: Point) -> bool:
+    """Whether chance could explain the anomaly of a count, in a bucket shorter than a day."""
+    value, expected = point["value"], point["expected"]
+    limit = _SLIGHT_FALL if value < expected else _SLIGHT
+    return bool(value > _COLLAPSED * expected and _strength(point) < limit)
 
 
 def _is_slight(record: StreamRecord, point: Point) -> bool:
     """Whether chance could explain it, and it breaks no rule that a person has set."""
     stream, value, expected = record.config, point["value"], point["expected"]
     rules = stream.rules.get(point["metric"])
-    if stream.policy.grid.usual() < DAY or not (rules and value and expected is not None):
+    if not (rules and value and expected is not None):
         return False
     beyond = (rules.min is not None and value < rules.min) or (
         rules.max is not None and value > rules.max
     )
-    is_size = point["dimensions"] in _WHOLE and record.metrics[point["metric"]].is_volume
-    has_shrunk = is_size and value <= _SHRUNK * expected
-    is_ruled = beyond or rules.min_change or rules.buckets > 1
-    return not (is_ruled or has_shrunk) and _strength(point) < _SLIGHT
+    if beyond or rules.min_change or rules.buckets > 1:
+        return False
+    metric = record.metrics[point["metric"]]
+    if (length := stream.policy.grid.usual()) < DAY:
+        # Only counts of an hour or more have narrow bands. A count's estimate need not be whole.
+        is_count = metric.formula.is_count or (value % 1 == 0 and metric.share_of is None)
+        return length >= HOUR and is_count and is_slight_count(point)
+    has_shrunk = point["dimensions"] in _WHOLE and metric.is_volume and value <= _SHRUNK * expected
+    return not has_shrunk and _strength(point) < _SLIGHT
 
 
 def _is_back(point: Point, before: Point | None) -> bool:
