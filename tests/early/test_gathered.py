@@ -216,6 +216,14 @@ def test_a_killed_job_keeps_its_parts_if_they_have_the_same_ages(
     assert sum(part.count(file) for part in work.parts for file in first) == 3 * again
 
 
+def test_files_that_are_placed_by_their_names_go_by_their_times_too(project, small_parts):
+    hourly_files(project)
+    for path in list((project.path / "in").iterdir()):
+        path.rename(path.with_name(f"2024-03-01T{path.name}"))
+    project.stream(path="in/%Y-%m-%dT%H-*.csv", timestamp=None, **USUAL)
+    assert stored(run_job(project)) == as_usual(range(12))
+
+
 @pytest.mark.parametrize("change", ["copied", "latest"])
 def test_files_whose_times_say_nothing_give_no_evidence(project, change):
     hourly_files(project)

@@ -172,12 +172,7 @@ class Builder:
         """
         stream, dialect, measures, losers = self.stream, self.dialect, self._measures, self._losers
         placement = place(buckets, self.timestamp, dialect, stream.policy)
-        aged = {bucket.snap: bucket for bucket in recent(stream, buckets, now)} if ages else {}
-        numbered = (
-            [(n, aged[snap]) for n, snap in enumerate(placement.snaps) if snap in aged]
-            if aged
-            else []
-        )
+        numbered = _numbered(placement, recent(stream, buckets, now)) if ages else []
         if numbered and self._key:
             # A row that lost may have been the winner at an earlier age.
             losers = True
@@ -315,6 +310,12 @@ class Builder:
             f"ROW_NUMBER() OVER ({over}) AS tg_place\nFROM (\n{sql}\n) AS tg_series\n"
             f") AS tg_sized\nWHERE tg_size <= {most} OR tg_place = 1 OR tg_bucket IS NULL"
         )
+
+
+def _numbered(placement: Placement, buckets: Sequence[Bucket]) -> list[tuple[int, Bucket]]:
+    """Pair buckets with their `tg_bucket`."""
+    by_snap = {bucket.snap: bucket for bucket in buckets}
+    return [(n, by_snap[snap]) for n, snap in enumerate(placement.snaps) if snap in by_snap]
 
 
 def _counts_losers(stream: StreamConfig) -> bool:
