@@ -93,11 +93,12 @@ def save(
             return []
         stored = {read.key for read in reads(store, record.id, min(wanted)[0], max(wanted)[0] + 1)}
         number, roster = _newest_roster(store, record.id)
+        rows, replaced = [], []
         for key, (read, frame) in wanted.items():
             if key in stored:
                 if read.kind != "gathered":
                     continue
-                db.execute(delete(early).filter_by(**mine, **asdict(read)))
+                replaced.append(key)
             keys = frame[DIMENSIONS].combine_chunks()
             if roster is None or pc.index_in(keys, roster).null_count:
                 number, roster = number + 1, _extended(roster, keys)
@@ -105,8 +106,14 @@ def save(
                 db.execute(insert(rosters), {**mine, "number": number, "data": data})
             numbers = frame.drop_columns([SNAP, DIMENSIONS]).take(pc.index_in(roster, keys))
             row = {"roster": number, "data": frames.to_bytes(numbers), **asdict(read)}
-            db.execute(insert(early), {**mine, **row, "pending": read.kind != "gathered"})
+            rows.append({**mine, **row, "pending": read.kind != "gathered"})
             saved.append(read)
+        # A backfill brings thousands, and holds the lock for every round trip.
+        for n in range(0, len(replaced), _AT_ONCE):
+            some = replaced[n : n + _AT_ONCE]
+            db.execute(delete(early).filter_by(**mine).where(_KEY.in_(some)))
+        if rows:
+            db.execute(insert(early), rows)
         remove(store, record.id, before=first)
     return saved
 
