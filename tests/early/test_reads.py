@@ -10,7 +10,8 @@ from tidegate import frames
 from tidegate.client.project import Project
 from tidegate.clock import iso
 from tidegate.errors import SourceError
-from tidegate.store import early, schema
+from tidegate.store import early, log, schema
+from tidegate.store.early_progress import ESTIMATING
 
 EARLY = {"delay": "3h", "early": ["15m", "1h15m", "2h"]}
 ROWS = [("09:10", "09:20"), ("09:20", "10:30"), ("09:30", "11:50"), ("10:40", "11:10")]
@@ -87,6 +88,14 @@ def test_after_downtime_only_the_latest_age_is_read(project):
     assert seen(project)[len(before) :] == [("09:00", 160, 3), ("10:00", 100, 1), ("11:00", 40, 0)]
 
 
+def test_an_age_at_the_due_time_is_listed_from_the_polls_own_read(project, spy):
+    write(project, ROWS)
+    project.stream(delay="1h", early=["1h"])
+    project.collect(t("11:00"))
+    assert len(spy.reads) == 1
+    assert [(e["age_seconds"], e["seen"]) for e in project.rows("estimates", "s")] == [(3600, 3)]
+
+
 def test_a_failed_read_shows_and_clears_and_holds_up_no_bucket(project, spy):
     write(project, [("06:30", "06:30"), *ROWS])
     project.stream(**EARLY)
@@ -149,6 +158,8 @@ def test_max_bytes_stops_an_early_read_and_no_poll(project):
     project.stream(max_bytes=10, **EARLY)
     assert "above max_bytes (10)" in project.collect(t("10:15"), 1).err
     assert project.values() == [(t("06:00"), 1)] and seen(project) == []
+    store, record = opened(project)
+    log.save_cursor(store, record.id, ESTIMATING, log.Cursor(error="estimating failed"))
     project.stream(max_bytes=10, delay="3h")
     project.collect(t("10:16"))
     assert project.status(now=t("10:16"))["health"] == "healthy"
@@ -218,6 +229,12 @@ def test_early_reads_follow_their_stream(project_on_each_store):
     copy = Folder(project.path / "copy", f"sqlite:///{project.path}/copy.db")
     copy.stream(path="../rows.csv", **EARLY)
     assert seen(copy) == before
+
+    project.config.write_text(project.config.read_text().replace("  s:", "  other:"))
+    project.run("rename", "s", "other")
+    assert len(project.rows("estimates", "other")) == len(before)
+    project.stream(**EARLY)
+    project.run("rename", "other", "s")
 
     project.stream(where="v > 2", **EARLY)
     project.run("retry", "s", "--hard-reset", now=t("10:16"))

@@ -21,12 +21,12 @@ from tidegate.steps.late.audit import Audit, audit
 from tidegate.steps.late.ranges import When
 from tidegate.steps.silence import told_if_silent
 from tidegate.store import Store, StreamRecord, log, streams
+from tidegate.store.early_progress import ESTIMATING
 
 _log = logging.getLogger(__name__)
 
 SCORING, RECHECK = "followup", "followup/recheck"
 """The cursors that hold the errors of scoring and of a recheck."""
-ESTIMATING = "followup/estimating"
 
 _aside = Aside()
 _rechecks: dict[str, Future[list[str]]] = {}

@@ -16,6 +16,8 @@ from tidegate.store.schema import early, rosters
 
 CURSOR = "early"
 """It holds a stream's `Progress`."""
+ESTIMATING = "followup/estimating"
+"""The cursor that holds the estimator's error."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ def reconcile(store: Store, record: StreamRecord, stream: StreamConfig, *, afres
     through = load(store, record.id).get(record.id, Progress()).through
     if afresh or not (stream.early and is_comparable(record, stream)):
         remove(store, record.id)
+        log.save_cursor(store, record.id, ESTIMATING, log.Cursor())
         through = None
     _put(store, record.id, Progress(through))
 
