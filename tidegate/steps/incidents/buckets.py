@@ -77,7 +77,8 @@ class Look:
             is_anomalous = bool(episode.anomalous)
         if is_anomalous or anomalous:
             (shown.standing if is_anomalous else shown.passed).append(self._anomaly(episode))
-        if is_missing or empty:
+        given_up = (e.snap for e in self._empty if e.partial and holds(live, e.snap))
+        if is_missing or empty or any(holds(episode.empty, snap) for snap in given_up):
             (shown.standing if is_missing else shown.passed).append(self._missing(episode))
         if not shown.standing and (before.buckets or episode.buckets):
             shown.end = self._why_over(before, episode, repaired=bool(changed))
@@ -216,7 +217,7 @@ class Look:
         said = [f"No rows came for {self._period(none)}."] if none else []
         for state, own in (
             ("partial", [entry for entry in short if entry.partial]),
-            ("not complete yet", [entry for entry in short if not entry.partial]),
+            ("partial so far", [entry for entry in short if not entry.partial]),
         ):
             if own:
                 period = self._period(self._runs(entry.snap for entry in own))
