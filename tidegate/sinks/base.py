@@ -71,10 +71,14 @@ class Outbox(ABC):
 
     @abstractmethod
     def anomalies(self, span: Span) -> pa.Table:
-        """Like the next three, this is for alerts, and leaves out what is muted."""
+        """Like the next four, this is for alerts, and leaves out what is muted."""
 
     @abstractmethod
     def gaps(self, span: Span) -> list[Entry]: ...
+
+    @abstractmethod
+    def partial(self, span: Span) -> list[Entry]:
+        """Return the buckets that were published without meeting `complete_when`."""
 
     @abstractmethod
     def unsettled(self, overdue_after: int | None) -> tuple[list[Entry], list[Entry]]:

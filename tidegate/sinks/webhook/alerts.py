@@ -22,6 +22,7 @@ _NOUNS = {
     "health": ("problem", "problems"),
     "overdue": ("overdue bucket", "overdue buckets"),
     "gap": ("gap", "gaps"),
+    "partial": ("partial bucket", "partial buckets"),
     "anomaly": ("anomaly", "anomalies"),
 }
 
@@ -34,6 +35,13 @@ def gap(stream: StreamConfig, entry: Entry) -> Alert:
     return {**_alert("gap", stream, entry.start, entry.end, text), "reason": entry.reason}
 
 
+def partial_bucket(stream: StreamConfig, entry: Entry) -> Alert:
+    start = phrases.when(stream.policy.grid, entry.start)
+    text = f"the bucket of {start} was published partial: {entry.unmet}."
+    alert = _alert("partial", stream, entry.start, entry.end, text)
+    return {**alert, "partial": True, "rows": entry.rows, "reason": entry.unmet}
+
+
 def overdue(stream: StreamConfig, entry: Entry, now: float) -> Alert:
     """An entry that was never read has the error of the last try for its reason."""
     due, give_up = stream.policy.due(entry.snap), stream.policy.give_up(entry.snap)
@@ -43,6 +51,11 @@ def overdue(stream: StreamConfig, entry: Entry, now: float) -> Alert:
         f"still no rows for {when(entry.start)}, {format_duration(max(0, now - due))} "
         f"after it was due. {sequel if entry.attempts else f'It cannot be read: {entry.reason}'}"
     )
+    if entry.unmet:
+        text = (
+            f"the bucket of {when(entry.start)} is not complete, "
+            f"{format_duration(max(0, now - due))} after it was due: {entry.unmet}. {sequel}"
+        )
     alert = _alert("overdue", stream, entry.start, entry.end, text)
     return {**alert, "due": iso(due), "give_up": iso(give_up)}
 
@@ -52,15 +65,18 @@ def health(stream: StreamConfig, kind: str, detail: str, since: float | None, no
     return {**_alert("health", stream, start, start, detail, kind), "kind": kind}
 
 
-def anomaly(stream: StreamConfig, point: Mapping[str, Any]) -> Alert:
+def anomaly(stream: StreamConfig, point: Mapping[str, Any], unmet: str | None = None) -> Alert:
+    """`unmet` is what its bucket lacks, if that is partial."""
     start, end = point["start"].timestamp(), point["end"].timestamp()
     dimensions, is_total = parse_key(point["dimensions"])
     text = phrases.anomaly(stream.policy.grid, point)
+    text += f" Its bucket is partial: {unmet}." if unmet else ""
     return {
         **_alert("anomaly", stream, start, end, text, point["metric"], point["dimensions"]),
         "metric": point["metric"],
         "dimensions": dimensions,
         **({"total": True} if is_total else {}),
+        **({"partial": True} if unmet else {}),
         **{name: point[name] for name in ("value", "expected", "lower", "upper")},
     }
 

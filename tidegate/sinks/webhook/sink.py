@@ -48,11 +48,17 @@ class WebhookSink(Sink[WebhookSinkConfig]):
             gaps = [entry for span in published for entry in outbox.gaps(span)]
             gaps = [] if stream.allow_empty and not stream.snapshot else gaps
             anomalies = pa.concat_tables([POINTS.empty_table(), *map(outbox.anomalies, scored)])
+            short = [entry for span in published for entry in outbox.partial(span)]
+            unmet = {e.end: e.unmet for span in scored for e in outbox.partial(span)}
             found = [
                 *(alerts.health(stream, *problem, outbox.now) for problem in problems),
                 *(alerts.overdue(stream, e, outbox.now) for e in late if e.snap not in told),
                 *(alerts.gap(stream, entry) for entry in gaps),
-                *(alerts.anomaly(stream, point) for point in _furthest(anomalies).to_pylist()),
+                *(alerts.partial_bucket(stream, entry) for entry in short),
+                *(
+                    alerts.anomaly(stream, point, unmet.get(point["end"].timestamp()))
+                    for point in _furthest(anomalies).to_pylist()
+                ),
             ]
             self._send(outbox, found, unlisted=max(0, len(anomalies) - MOST_LISTED))
             outbox.seq = outbox.newest_seq

@@ -100,6 +100,12 @@ class StoredOutbox(Outbox):
         found = ledger.entries(self._store, self.record.id, *span, where=[ledger.IS_GAP])
         return unmuted(found, self._mutes)
 
+    def partial(self, span: Span) -> list[Entry]:
+        if not self.stream.complete_when:
+            return []
+        found = ledger.entries(self._store, self.record.id, *span, where=[ledger.IS_PARTIAL])
+        return unmuted(found, self._mutes)
+
     def unsettled(self, overdue_after: int | None) -> tuple[list[Entry], list[Entry]]:
         opened = ledger.open_to_live(self._store, self.record.id).get(self.record.id, [])
         return opened, overdue(self.record, opened, overdue_after, self.now, self._mutes)
