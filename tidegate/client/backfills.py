@@ -60,6 +60,7 @@ def start_job(project: Project, stream_id: int, lease: Lease) -> Job | None:
                 if job.lacking:
                     expiry.pass_over(project.site, store, record, lease, job.now)
                     job = history.load_job(store, stream_id, lease, job.now)
+                job = history.with_answers(project.site, record.config, job, project.clock)
                 if job.chunks and isinstance(source, PartedSource):
                     return history_parts.plan(store, record, job, source)
     except Exception as error:

@@ -3,20 +3,21 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from tidegate.clock import Clock
 from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Fenced, StoreError, describe
 from tidegate.rules import spans
 from tidegate.rules.lanes import Lane
 from tidegate.rules.policy import Bucket
-from tidegate.rules.settle import advance, judge_history
+from tidegate.rules.settle import advance, judge_history, overtake
 from tidegate.rules.spans import END, Span
 from tidegate.sources.base import Result, Source
-from tidegate.steps import by_age
+from tidegate.steps import by_age, completeness
 from tidegate.steps.sourcing import annotated, record_rejects, source_of
 from tidegate.store import (
     JobRecord,
@@ -54,6 +55,8 @@ class Job:
     """Whether it has a plan of parts in the store. Otherwise each chunk is one query."""
     lacking: tuple[Span, ...] = ()
     """The stored buckets to which it adds new series."""
+    asked: completeness.Runs = ()
+    """What a marker or a query said of its buckets, before any was read."""
 
     def buckets(self, stream: StreamConfig) -> list[Bucket]:
         return [b for span in spans.merge(self.chunks) for b in stream.policy.buckets(*span)]
@@ -70,6 +73,15 @@ def load_job(store: Store, stream_id: int, lease: Lease, now: float) -> Job:
     chunks = spans.split(stream.policy.grid, missing, stream.chunk)
     parallel = stream.max_concurrent_queries > 1
     return Job(stream_id, record.name, lease, tuple(chunks), now, parallel, lacking=lacking)
+
+
+def with_answers(site: Site, stream: StreamConfig, job: Job, clock: Clock) -> Job:
+    """Ask a marker or a query about the job's buckets. That must come before any listing."""
+    if not (stream.complete_when and stream.complete_when.asks):
+        return job
+    asked = completeness.ask_for_job(site, stream, job.buckets(stream), job.now)
+    # The rows that it was told of may have arrived while it was asking.
+    return replace(job, asked=asked, now=clock.now() if stream.arrival_column else job.now)
 
 
 def over_budget(source: Source, buckets: list[Bucket]) -> str | None:
@@ -108,10 +120,12 @@ def stage(
 ) -> int:
     """Judge and stage a chunk, and return its new rejected rows."""
     policy, rows = record.config.policy, result.rows
-    entries = [
-        judge_history(policy, bucket, None, rows.get(bucket.snap, 0), job.now, seed=job.name)
-        for bucket in buckets
-    ]
+    said = completeness.answers_for_chunk(
+        store, record, job.asked, job.chunks, buckets, rows, job.now
+    )
+    judge = partial(judge_history, policy, before=None, now=job.now, seed=job.name)
+    entries = [judge(b, rows=rows.get(b.snap, 0), answer=said.get(b.snap)) for b in buckets]
+    entries = overtake(policy, entries, entries)
     entries = annotated(advance(policy, entries, max(rows, default=None)), result)
     with store.write():
         staging.stage_chunk(store, job.stream_id, job.lease, entries, result.frame, job.now)
