@@ -1,6 +1,5 @@
 """What a table's log says of its buckets: which have changed, and when their rows arrived."""
 
-import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tidegate import frames, objects
-from tidegate.errors import ConfigError, SourceError, describe
+from tidegate.errors import ConfigError, SourceError
 from tidegate.metrics.slices import SLICE, Slices
 from tidegate.objects import Changed
 from tidegate.rules.policy import Bucket
@@ -30,8 +29,6 @@ from tidegate.values.arrays import Mask
 from tidegate.values.spelling import Spellings, guessed_right
 
 _MEMORY = "snapshot"
-
-_log = logging.getLogger(__name__)
 
 
 class Commits:
@@ -87,26 +84,6 @@ class Commits:
         known = slices.snaps[~self._reached(unknown, slices)]
         table = table.filter(np.isin(table[SLICE].to_numpy(), known))
         return Arrivals(table.rename_columns({SLICE: frames.SNAP}), "the table's commit times")
-
-    def appended(self) -> dict[str, float]:
-        """Return when files were committed, by location, but for those that replaced others.
-
-        The rows of those may have been there before. An overwrite may be a delete and then a write.
-        """
-        times, cleared = dict[str, float](), False
-        try:
-            commits = self._view.snapshot.commits(self._view.time, None)
-        except (OSError, SourceError, ConfigError) as error:
-            # The points need only the newest snapshot.
-            _log.warning(
-                "%s: estimates go without the table's log: %s", self._stream.name, describe(error)
-            )
-            return times
-        for commit in commits:
-            if commit.kind == "write" and not (commit.removed or cleared):
-                times |= dict.fromkeys((data.location for data in commit.added), commit.time)
-            cleared = commit.kind == "delete"
-        return times
 
     def _since(self, versions: Collection[str]) -> tuple[Sequence[Commit], dict[str, int]]:
         """Return later commits, and by each version that they lead on from, the next's place."""

@@ -15,7 +15,6 @@ from tidegate.objects import Changed, FileVersion
 from tidegate.rules.policy import Bucket
 from tidegate.rules.presence import Presence
 from tidegate.sources import by_age
-from tidegate.sources.files.commits import Commits
 from tidegate.sources.files.formats import ranged
 from tidegate.sources.files.listing.file_index import NEVER, Extent, FileIndex
 from tidegate.sources.files.listing.finder import Coverage, Finder
@@ -109,7 +108,7 @@ class Planner:
             and not stream.arrival_column
             and by_age.recent(stream, request.buckets[-1:], request.now)
         ):
-            self._committed = Commits(view, self._index).appended()
+            self._committed = view.appended()
         parts = self._parts(self._finder.find_in(view, self._spans), done)
         # Buckets with no files need a version too, or every audit would read them.
         for first, last in ((chunk[0].start, chunk[-1].end - 1) for chunk in self._request.chunks):

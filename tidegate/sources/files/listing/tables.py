@@ -1,5 +1,6 @@
 """Lists the files of a Delta or Iceberg table from its log, in place of its folder."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 from tidegate import objects
 from tidegate.config import digests
 from tidegate.config.stream import StreamConfig
-from tidegate.errors import ConfigError, SourceError, suggest
+from tidegate.errors import ConfigError, SourceError, describe, suggest
 from tidegate.objects import FileVersion
 from tidegate.sources.columns import columns_of
 from tidegate.sources.files.formats import ranged
@@ -22,6 +23,8 @@ from tidegate.sources.files.listing.partitions import passing
 from tidegate.sources.files.listing.pattern import File, Pattern
 from tidegate.sources.files.listing.periods import DayEdges, Period
 from tidegate.values.columns import refuse_shadowing
+
+_log = logging.getLogger(__name__)
 
 
 class View:
@@ -63,6 +66,26 @@ class View:
         """Return the live files whose rows may pass `where`, in seconds that `meets` accepts."""
         near = [data for data in self.live if not (ends := self.seconds(data)) or meets(*ends)]
         return passing(self.stream, self._paths, near)
+
+    def appended(self) -> dict[str, float]:
+        """Return when files were committed, by location, but for those that replaced others.
+
+        The rows of those may have been there before. An overwrite may be a delete and then a write.
+        """
+        times, cleared = dict[str, float](), False
+        try:
+            commits = self.snapshot.commits(self.time, None)
+        except (OSError, SourceError, ConfigError) as error:
+            # The points need only the newest snapshot.
+            _log.warning(
+                "%s: estimates go without the table's log: %s", self.stream.name, describe(error)
+            )
+            return times
+        for commit in commits:
+            if commit.kind == "write" and not (commit.removed or cleared):
+                times |= dict.fromkeys((data.location for data in commit.added), commit.time)
+            cleared = commit.kind == "delete"
+        return times
 
     def seconds(self, data: DataFile) -> Ends | None:
         return self._in_seconds(data.bounds) if self._in_seconds and data.bounds else None
