@@ -103,6 +103,24 @@ def test_prometheus_gets_a_series_for_each_age_in_time_order(tmp_path, receiver)
     ]
 
 
+def test_a_strict_prometheus_gets_none_so_that_it_still_takes_the_points(tmp_path, own_prometheus):
+    url = f"{own_prometheus.url}/api/v1/write"
+    rig = Rig(tmp_path, {"type": "prometheus", "url": url, "estimates": True})
+    rig.add(**EARLY_READS)
+    guess(rig, -1, 1, {"{}": 5})
+    (outcome,) = rig.deliver()
+    assert outcome.written == 0 and "out_of_order_time_window" in outcome.error
+    rig.live({-3: 4}, at=1)
+    assert [(each.written, each.refused) for each in rig.deliver()] == [(1, 0), (0, 0)]
+
+    own_prometheus.config.write_text("storage: {tsdb: {out_of_order_time_window: 1d}}")
+    own_prometheus.restart()
+    guess(rig, 0, 1, {"{}": 6})
+    assert rig.deliver_cleanly() == 8
+    rig.live({-2: 4}, at=2)
+    assert rig.deliver_cleanly() == 1
+
+
 def test_a_webhook_gets_each_read_once_despite_a_failure_and_a_kill(
     tmp_path, receiver, monkeypatch
 ):
