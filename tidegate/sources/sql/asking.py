@@ -94,11 +94,13 @@ class Question:
 
 
 def _together(queries: Sequence[str]) -> str:
-    """Two rows of each are enough to show that it has too many."""
-    return "\nUNION ALL ".join(
-        f"(SELECT {n} AS tg_n, tg_query.* FROM {enclosed(query)} AS tg_query LIMIT 2)"
+    """One row more than there are queries is enough to show that one of them has too many."""
+    each = (
+        f"SELECT {n} AS tg_n, tg_query.* FROM {enclosed(query)} AS tg_query"
         for n, query in enumerate(queries)
     )
+    every = "\nUNION ALL ".join(each)
+    return f"SELECT * FROM ({every}) AS tg_answers LIMIT {len(queries) + 1}"
 
 
 def _unfit(what: str) -> ConfigError:
