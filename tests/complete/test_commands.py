@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.events.support import read_from
+
 DAY = "2024-03-01"
 MARKED = {"path": "d/dt=%Y-%m-%d/h=%H/*.csv", "complete_when": {"marker": "_SUCCESS"}}
 
@@ -98,3 +100,13 @@ def test_a_query_with_no_boolean_stops_a_stream_at_once(project, command):
     project.stream(connection="db", complete_when={"query": "SELECT COUNT(*) FROM rows"})
     ran = project.run(*command, now=at("11:00"), status=2)
     assert "complete_when.query returns BIGINT. It must return one boolean" in ran.err
+
+
+def test_messages_go_on_filling_a_bucket_that_has_too_few(project, kafka):
+    read_from(project, kafka, complete_when={"rows": 3})
+    kafka.send("10:10", "10:20")
+    project.collect(at("11:00"))
+    assert ledger(project) == [("waiting", 2, False)]
+    kafka.send("10:30")
+    project.collect(at("11:10"))
+    assert project.values() == [(at("10:00"), 3)]
