@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.late.rig import Rig, at
+from tidegate.client import wording
 from tidegate.client.wording import percent
 from tidegate.errors import ConfigError, TidegateError
 from tidegate.steps.late.advice import advise
@@ -157,3 +158,102 @@ def test_a_replay_sums_up_both_policies(tmp_path):
 )
 def test_a_percentage_is_not_rounded_to_all_or_nothing(share, text):
     assert percent(share) == text
+
+
+def fortnight(tmp_path, lateness, **settings):
+    """Fourteen days of hours with ten rows. `lateness` gives the minutes of an hour's nth row."""
+    rig = Rig(tmp_path, arrival_column="arrived", **settings)
+    rig.add(*(late_by(hour, lateness(hour, n)) for hour in range(14 * 24) for n in range(10)))
+    return rig
+
+
+def test_early_ages_are_spread_over_the_arrivals_and_priced(tmp_path):
+    minutes = [10, 50, 100, 110, 150, 200, 220, 230, 300, 420]
+    rig = fortnight(tmp_path, lambda _, n: minutes[n])
+    advice = advised(rig)
+    assert (advice.delay, advice.early) == ("7h", ["15m", "1h", "2h", "4h"])
+    # One query at a quarter past, and one on the hour for the other three ages.
+    assert advice.early_queries_per_day == 48
+    assert "  early: [15m, 1h, 2h, 4h]" in wording.of_advice(advice)
+    rig.configure(delay=advice.delay, early=advice.early)
+    replayed = replay(rig.site, rig.store, rig.stream, LATER).present.summary()
+    assert replayed["early_queries"] == 14 * 48 + 3
+    assert replayed["queries"] == 14 * 24 + replayed["early_queries"]
+
+
+@pytest.mark.parametrize("minutes", [0, 180])
+def test_rows_that_come_all_at_once_need_no_early_reads(tmp_path, minutes):
+    advice = advised(fortnight(tmp_path, lambda *_: minutes))
+    assert (advice.early, advice.early_queries_per_day) == ([], 0)
+    assert not any("early" in line for line in wording.of_advice(advice))
+
+
+@pytest.mark.parametrize(
+    ("before", "since", "delay", "word"),
+    [(2, 12, "20m", "later"), (12, 2, "2h", "sooner"), (2, 12, "2h", None), (12, 2, "20m", None)],
+)
+def test_it_notices_when_arrivals_move_away_from_the_delay(tmp_path, before, since, delay, word):
+    rig = fortnight(tmp_path, lambda h, n: (n + 1) * (before if h < 240 else since), delay=delay)
+    advice = advised(rig)
+    if word is None:
+        assert (advice.moved_at, advice.note) == (None, None)
+        return
+    assert advice.moved_at.isoformat() == "2024-03-11T00:00:00+00:00"
+    assert advice.moved_delay_seconds == since * 600
+    assert f"since 2024-03-11 00:00 UTC, rows have come {word}" in advice.note
+    again = advised(rig, since=advice.note.rpartition("--since ")[2].rstrip("."))
+    assert (again.delay_seconds, again.moved_at) == (since * 600, None)
+
+
+@pytest.mark.parametrize(
+    ("lateness", "now"),
+    [
+        pytest.param(lambda h, n: n * (60 if 200 <= h < 224 else 10), LATER, id="one bad day"),
+        pytest.param(lambda h, n: n * (60 if h % 24 < 8 else 5), LATER, id="slow nights"),
+        pytest.param(lambda h, n: n * 600, "2024-03-15", id="rows that are still to come"),
+    ],
+)
+def test_a_steady_pattern_has_not_moved(tmp_path, lateness, now):
+    for delay in ("30m", "4d"):
+        assert advised(fortnight(tmp_path / delay, lateness, delay=delay), now).moved_at is None
+
+
+def test_a_replay_scores_estimates_from_what_was_known_then(tmp_path):
+    # The last hour gets ten times its rows at the very end, which no early read could foresee.
+    rig = fortnight(tmp_path, lambda _, n: 10 if n < 4 else 100, delay="2h")
+    rig.add(*(late_by(14 * 24 - 1, 119) for _ in range(100)))
+    found = replay(rig.site, rig.store, rig.stream, LATER, {"early": ["15m"]})
+    present, proposed = found.table.to_pylist()
+    assert present["estimates"] is None
+    assert proposed["estimates"] == [
+        {
+            "age_seconds": 900,
+            "buckets": 100,
+            "seen_share": 400 / 1100,
+            "error_share": 100 / 1100,
+            "range_held": 0.99,
+        }
+    ]
+
+
+def test_a_shorter_delay_is_replayed_with_the_early_ages_that_fit(hundred):
+    hundred.configure(early=["5m", "20m"])
+    found = replay(hundred.site, hundred.store, hundred.stream, LATER, {"delay": "10m"})
+    assert found.table["early_seconds"].to_pylist() == [[300, 1200], [300]]
+    with pytest.raises(ConfigError, match="early has the age 1h"):
+        replay(hundred.site, hundred.store, hundred.stream, LATER, {"early": ["1h"]})
+
+
+def test_a_replay_waits_for_the_expected_rows(tmp_path):
+    rig = fortnight(tmp_path, lambda h, n: 50 if h == 300 and n else 5, delay="10m")
+    changes = {"complete_when": {"rows": "expected"}}
+    found = replay(rig.site, rig.store, rig.stream, LATER, changes)
+    assert found.table["rows_missed"].to_pylist() == [9, 0]
+    assert found.table["complete_when"].to_pylist() == [None, "{rows: expected}"]
+
+
+def test_a_replay_says_that_a_query_has_no_past(hundred):
+    changes = {"complete_when": {"query": "SELECT {end} < now()"}}
+    found = replay(hundred.site, hundred.store, hundred.stream, LATER, changes)
+    assert "complete_when is left out" in found.caveats[0]
+    assert found.table["complete_when"].to_pylist() == [None, None]

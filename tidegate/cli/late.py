@@ -10,6 +10,7 @@ from tidegate.cli.logs import printable
 from tidegate.cli.options import Since, Stream, Until
 from tidegate.cli.output import Listing, text_output
 from tidegate.cli.read import zone_of
+from tidegate.errors import ConfigError, brief
 
 if TYPE_CHECKING:
     from tidegate.client.project import Project
@@ -55,7 +56,7 @@ def advise(
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Recommend a delay and a backfill_policy from when rows have arrived. It writes nothing."""
+    """Recommend a delay, a backfill_policy and early ages from past arrivals. It writes nothing."""
     from tidegate.client import late, wording
 
     advice = late.advise(project, stream, target=target, since=since, until=until)
@@ -77,6 +78,13 @@ def replay(
     wait: Annotated[str | None, _duration("Try this wait; 0 for none.")] = None,
     wave: Annotated[str | None, _duration("Try this wave.")] = None,
     max_wait: Annotated[str | None, _duration("Try this max_wait; 0 for none.")] = None,
+    early: Annotated[
+        str | None, typer.Option(metavar="AGES", help="Try these, as in 15m,1h; 0 for none.")
+    ] = None,
+    complete_when: Annotated[
+        str | None,
+        typer.Option(metavar="CONDITION", help="Try this, as in 'rows: 1000'; 0 for none."),
+    ] = None,
     every: Annotated[str | None, _duration("Stand for `collect --once` run this often.")] = None,
     buckets: Annotated[bool, typer.Option("--buckets", help="List each bucket's fate.")] = False,
     since: Since = None,
@@ -87,7 +95,11 @@ def replay(
 
     given = {"delay": delay, "backfill_policy": backfill_policy, "on_newer_data": on_newer_data}
     given |= {"wait": wait, "wave": wave, "max_wait": max_wait}
-    changes = {name: value for name, value in given.items() if value is not None}
+    changes: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+    if early is not None:
+        changes["early"] = _setting("--early", early if early == "0" else f"[{early.strip('[ ]')}]")
+    if complete_when is not None:
+        changes["complete_when"] = _setting("--complete-when", complete_when)
     found = late.replay(project, stream, changes, since=since, until=until, every=every)
     if buckets:
         table = (found.proposed or found.present).buckets
@@ -98,6 +110,18 @@ def replay(
         out.tables([found.table])
     if found.caveats:
         _log.warning("%s: %s", stream, " ".join(found.caveats))
+
+
+def _setting(option: str, text: str) -> object:
+    """Read an option's value as the configuration file would."""
+    import yaml
+
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise ConfigError(
+            f"{option}: write it as in tidegate.yaml, not as {brief(text)}."
+        ) from None
 
 
 def _print(lines: list[str], out: Listing) -> None:

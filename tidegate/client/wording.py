@@ -5,8 +5,9 @@ from math import floor
 from typing import Any
 
 from tidegate.rules.durations import format_duration
+from tidegate.rules.phrases import short
 from tidegate.steps.late.advice import Advice
-from tidegate.steps.late.replay import Replay
+from tidegate.steps.late.replay import PolicyResult, Replay
 
 _COUNT = "{:,}".format
 
@@ -25,18 +26,22 @@ _FIGURES: list[tuple[str, str, Callable[[Any], str]]] = [
     ("wait", "wait_seconds", format_duration),
     ("wave", "wave_seconds", format_duration),
     ("max_wait", "max_wait_seconds", format_duration),
+    ("complete_when", "complete_when", short),
+    ("early", "early_seconds", lambda ages: ", ".join(map(format_duration, ages))),
     ("buckets closed", "buckets", _COUNT),
     ("buckets still open", "open", _COUNT),
     ("rows", "rows", _COUNT),
     ("rows missed", "rows_missed", _COUNT),
     ("  as a share", "rows_missed_share", percent),
     ("partial buckets", "partial_buckets", _COUNT),
+    ("buckets marked partial", "marked_partial", _COUNT),
     ("gaps", "gaps", _COUNT),
     ("  that got rows later", "gaps_with_rows", _COUNT),
     ("time to publish, median", "median_seconds_to_publish", format_duration),
     ("  95th percentile", "p95_seconds_to_publish", format_duration),
     ("  longest", "max_seconds_to_publish", format_duration),
     ("queries", "queries", _COUNT),
+    ("  that are early reads", "early_queries", _COUNT),
 ]
 
 
@@ -49,9 +54,11 @@ def of_advice(advice: Advice) -> list[str]:
         "",
         f"  delay: {advice.delay}",
         f"  backfill_policy: {advice.backfill_policy}",
+        *([f"  early: [{', '.join(advice.early)}]"] if advice.early else []),
         "",
         *curve(advice),
         "",
+        *([cost_of_early(advice)] if advice.early else []),
         f"The present delay of {format_duration(advice.present_delay_seconds)} finds "
         f"{percent(advice.present_row_share)} of rows at the first read. With its retries, the "
         f"present policy misses {advice.present_rows_missed:,} rows, leaves "
@@ -62,6 +69,14 @@ def of_advice(advice: Advice) -> list[str]:
         f"from {advice.sample_start:%Y-%m-%d %H:%M}Z to {advice.sample_end:%Y-%m-%d %H:%M}Z.",
         *([advice.note] if advice.note else []),
     ]
+
+
+def cost_of_early(advice: Advice) -> str:
+    return (
+        f"The early ages give estimates before a bucket is due. They cost "
+        f"{advice.early_queries_per_day:,g} more queries a day, and read each bucket "
+        f"{len(advice.early)} more time(s)."
+    )
 
 
 def curve(advice: Advice) -> list[str]:
@@ -81,7 +96,19 @@ def of_replay(replay: Replay) -> list[str]:
         values = [row[column] for row in rows]
         if any(value is not None for value in values):
             table.append((label, *("-" if value is None else spell(value) for value in values)))
-    return [*aligned(table), "", f"Evidence: {replay.evidence}."]
+    estimates = _of_estimates(replay.proposed or replay.present)
+    return [*aligned(table), "", *estimates, f"Evidence: {replay.evidence}."]
+
+
+def _of_estimates(result: PolicyResult) -> list[str]:
+    if not result.estimates:
+        return ["There are too few buckets for early estimates."] * bool(result.stream.early)
+    table = [("age", "buckets", "rows seen", "estimates' error", "range held")]
+    table += [
+        (format_duration(age), str(buckets), *map(percent, shares))
+        for age, buckets, *shares in result.estimates
+    ]
+    return ["Early estimates of the newest buckets' row counts:", "", *aligned(table), ""]
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:

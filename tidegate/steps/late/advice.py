@@ -1,4 +1,4 @@
-"""Which `delay` and `backfill_policy` a stream needs, going by when its rows have arrived."""
+"""Which `delay`, `backfill_policy` and `early` a stream needs, by when its rows have arrived."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,24 +13,24 @@ from tidegate.config.site import Site
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
 from tidegate.frames import INSTANT
-from tidegate.rules.durations import DAY, HOUR, MINUTE, WEEK, format_duration
-from tidegate.steps.late.evidence import Evidence, gather
+from tidegate.rules import phrases
+from tidegate.rules.durations import DAY, MINUTE, WEEK, format_duration
+from tidegate.rules.grid import seconds_in
+from tidegate.steps.late import drift
+from tidegate.steps.late.conditions import past_of
+from tidegate.steps.late.curve import ROUND_DELAYS, Curve, Step
+from tidegate.steps.late.evidence import gather
 from tidegate.steps.late.ranges import When
 from tidegate.steps.late.replay import HOW_TO_GET_EVIDENCE, outcome
 from tidegate.store import Store
-from tidegate.values.arrays import Integers
 
-_ROUND_DELAYS = (
-    *(0, 10, 30),
-    *(minutes * MINUTE for minutes in (1, 5, 15, 30)),
-    *(hours * HOUR for hours in (1, 2, 4, 8, 12)),
-    *(days * DAY for days in (1, 2, 4, 7, 14, 28)),
-)
 _FEWEST_BUCKETS = 10
 # A bucket that comes later than this is an accident for an audit, not a habit to wait for.
 _LONGEST_RETRIES, _MOST_RETRIED_INTERVALS = WEEK, 7
 _HIGHEST_POLICY = 10_000
 _YOUNG_SHARE = 0.1
+_FIRST_SHARE, _FURTHER = 0.02, (0.05, 0.25, 0.6)
+"""The first early read waits for this share of rows, and the others for these of the rest."""
 
 _STEP = pa.struct(
     [("delay_seconds", pa.int64()), ("row_share", pa.float64()), ("bucket_share", pa.float64())]
@@ -58,17 +58,13 @@ SCHEMA = pa.schema(
         ("enough_evidence", pa.bool_()),
         ("note", pa.string()),
         ("completeness", pa.list_(_STEP)),
+        ("early", pa.list_(pa.string())),
+        ("early_seconds", pa.list_(pa.int64())),
+        ("early_queries_per_day", pa.float64()),
+        ("moved_at", INSTANT),
+        ("moved_delay_seconds", pa.int64()),
     ]
 )
-
-
-@dataclass(frozen=True)
-class Step:
-    """The share of rows, and of whole buckets, that a first read after this delay would find."""
-
-    delay_seconds: int
-    row_share: float
-    bucket_share: float
 
 
 @dataclass(frozen=True)
@@ -99,6 +95,17 @@ class Advice:
     present_gaps_with_rows: int | None = None
     completeness: list[Step] = field(default_factory=list)
     """By rising delay: round ones, the present one, the advised one, and the one that takes all."""
+    early_seconds: list[int] = field(default_factory=list)
+    """Ages that go with the advised delay. There are none if rows come promptly, or all at once."""
+    early_queries_per_day: float | None = None
+    moved_at: datetime | None = None
+    """Since when rows have come much later, or sooner, than suits the present delay."""
+    moved_delay_seconds: int | None = None
+    """The delay that the buckets since then need."""
+
+    @property
+    def early(self) -> list[str]:
+        return [format_duration(age) for age in self.early_seconds]
 
     @property
     def delay(self) -> str | None:
@@ -108,7 +115,7 @@ class Advice:
     @property
     def table(self) -> pa.Table:
         steps = [vars(step) for step in self.completeness]
-        row = {**vars(self), "delay": self.delay, "completeness": steps}
+        row = {**vars(self), "delay": self.delay, "early": self.early, "completeness": steps}
         return pa.Table.from_pylist([row], SCHEMA)
 
 
@@ -133,15 +140,16 @@ def advise(
             reason = "No rows were found. Set history_start, or give an earlier --since."
         return Advice(*asked, " ".join(["Too little evidence.", *evidence.caveats, reason]))
 
-    curve = _Curve(evidence)
+    curve = Curve(evidence)
     advised, present = curve.at(curve.delay_for(target)), curve.at(stream.delay)
     policy, too_late = _backfill_policy(stream, curve, advised.delay_seconds)
-    lost = outcome(stream, evidence, now).summary()
+    past = past_of(stream, evidence)
+    lost = outcome(stream, evidence, past, now).summary()
     # A share of 0.99 cannot be told from all the rows with fewer than a hundred of them.
     fewest_rows = ceil(1 / (1 - Fraction(str(target)))) if target < 1 else 100
     enough = evidence.witnessed >= _FEWEST_BUCKETS and curve.rows >= fewest_rows
 
-    notes = [*evidence.caveats]
+    notes = [*evidence.caveats, *past.caveats]
     if not enough:
         notes.insert(
             0,
@@ -152,6 +160,10 @@ def advise(
         notes.append("Many buckets are younger than this delay, so the true one may be longer.")
     if too_late:
         notes.append(f"{too_late:,} bucket(s) came too late to wait for: repair such ones instead.")
+    moved = drift.find(stream, evidence, target, now - max(advised.delay_seconds, stream.delay))
+    if moved:
+        notes.insert(0, _of_drift(stream, moved))
+    ages = _early_ages(stream, curve, advised.delay_seconds)
     return Advice(
         *asked,
         note=" ".join(notes) or None,
@@ -170,40 +182,44 @@ def advise(
         present_partial_buckets=lost["partial_buckets"],
         present_gaps_with_rows=lost["gaps_with_rows"],
         completeness=curve.steps(stream.delay, advised.delay_seconds),
+        early_seconds=ages,
+        early_queries_per_day=_queries_per_day(stream, ages),
+        moved_at=utc(stream.policy.bucket(moved.since).start) if moved else None,
+        moved_delay_seconds=moved.delay if moved else None,
     )
 
 
-class _Curve:
-    """Completeness against delay."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        # A delay counts from the snap, which is the bucket's end unless `latency` sets it back.
-        lateness = np.maximum(evidence.arrived - evidence.snaps, 0)
-        order = np.argsort(lateness, kind="stable")
-        self._lateness, self._taken = lateness[order], np.cumsum(evidence.rows[order])
-        self.snaps, firsts = np.unique(evidence.snaps, return_index=True)
-        self.first_rows: Integers = lateness[firsts]
-        self._last_rows = np.maximum.reduceat(lateness, firsts)
-        self.rows = int(self._taken[-1])
-
-    def delay_for(self, target: float) -> int:
-        # In floats, 0.07 of 100 rows is a little more than 7.
-        needed = ceil(Fraction(str(target)) * self.rows)
-        return int(self._lateness[np.searchsorted(self._taken, needed)])
-
-    def at(self, delay: int) -> Step:
-        arrived = np.searchsorted(self._lateness, delay, "right")
-        rows = int(self._taken[arrived - 1]) if arrived else 0
-        return Step(delay, rows / self.rows, float(np.mean(self._last_rows <= delay)))
-
-    def steps(self, *delays: int) -> list[Step]:
-        longest = self.delay_for(1)
-        # Seconds are of no interest where rows are hours late.
-        useful = [d for d in _ROUND_DELAYS if d < longest and (not d or d * 200 >= delays[-1])]
-        return [self.at(delay) for delay in sorted({*useful, *delays, longest})]
+def _of_drift(stream: StreamConfig, moved: drift.Drift) -> str:
+    grid, start = stream.policy.grid, stream.policy.bucket(moved.since).start
+    return (
+        f"The arrival pattern has moved: since {phrases.when(grid, start)}, rows have come "
+        f"{'later' if moved.delay > stream.delay else 'sooner'}, and need a delay of "
+        f"{format_duration(moved.delay)}. The present one finds "
+        f"{moved.share_since:.1%} of them, and found "
+        f"{moved.share_before:.1%} before. For advice on the new pattern alone, "
+        f"give --since {grid.local(start):%Y-%m-%dT%H:%M}."
+    )
 
 
-def _backfill_policy(stream: StreamConfig, curve: _Curve, delay: int) -> tuple[int, int]:
+def _early_ages(stream: StreamConfig, curve: Curve, delay: int) -> list[int]:
+    """Choose up to four round ages, each of which finds a good deal more than the one before."""
+    latency = seconds_in(stream.latency)
+    # Only the lateness beyond `latency` is known, and a read just before the due time gains little.
+    first, last = max(MINUTE, latency, (latency + delay) / 50), (latency + delay) * 0.8
+    found = {a: curve.at(a - latency).row_share for a in ROUND_DELAYS if first <= a <= last}
+    shares = {age: share for age, share in found.items() if share >= _FIRST_SHARE}
+    least = min(shares.values(), default=0)
+    marks = [least, *(least + (1 - least) * part for part in _FURTHER)]
+    return sorted({next((age for age in shares if shares[age] >= m), 0) for m in marks} - {0})
+
+
+def _queries_per_day(stream: StreamConfig, ages: list[int]) -> float:
+    """Ages that lie whole intervals apart are reached together, and share a query."""
+    interval = stream.policy.grid.usual()
+    return round(len({age % interval for age in ages}) * DAY / interval, 2)
+
+
+def _backfill_policy(stream: StreamConfig, curve: Curve, delay: int) -> tuple[int, int]:
     """Return the least policy that gives up no bucket that got rows, and how many it ignores."""
     grid = stream.policy.grid
     patience = max(_LONGEST_RETRIES, grid.usual(_MOST_RETRIED_INTERVALS))

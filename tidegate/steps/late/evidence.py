@@ -1,8 +1,11 @@
 """Finds out when a stream's rows arrived, from the best witness that there is."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from functools import cached_property
+from itertools import groupby, pairwise
+from math import inf
 
 import numpy as np
 
@@ -55,6 +58,32 @@ class Evidence:
     witnessed: int
     """How many buckets with rows were watched for long enough to show late ones."""
     caveats: tuple[str, ...] = ()
+
+    @cached_property
+    def places(self) -> dict[int, tuple[int, int]]:
+        """By snap: the range of the arrays that a bucket with rows has."""
+        snaps, firsts = np.unique(self.snaps, return_index=True)
+        ranges = pairwise([*firsts.tolist(), len(self.snaps)])
+        return dict(zip(snaps.tolist(), ranges, strict=True))
+
+    def rows_by(self, snap: int, at: float) -> int:
+        first, end = self.places.get(snap, (0, 0))
+        return self._totals[bisect_right(self._times, at, first, end)] - self._totals[first]
+
+    def time_of(self, snap: int, rows: int) -> float:
+        """Return when a bucket came to have so many rows, at least one, or else infinity."""
+        first, end = self.places.get(snap, (0, 0))
+        place = bisect_left(self._totals, self._totals[first] + rows, first + 1, end + 1)
+        return self._times[place - 1] if place <= end else inf
+
+    @cached_property
+    def _times(self) -> Sequence[int]:
+        # Indexing a memoryview gives plain integers, at a tenth of the memory of a list.
+        return np.ascontiguousarray(self.arrived).data
+
+    @cached_property
+    def _totals(self) -> Sequence[int]:
+        return np.concatenate([[0], np.cumsum(self.rows)]).data
 
 
 def gather(

@@ -1,18 +1,17 @@
 """Runs the rules of live collection over known arrivals, jumping from poll to poll."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil, inf
 from typing import NamedTuple
 
-import numpy as np
-
 from tidegate.config.stream import StreamConfig
 from tidegate.rules import polling
+from tidegate.rules.completeness import Answer
 from tidegate.rules.grid import Grid
-from tidegate.rules.policy import Policy
+from tidegate.rules.policy import Bucket, Policy
 from tidegate.rules.settle import Entry, State
 from tidegate.steps.late.evidence import Evidence
 
@@ -26,6 +25,7 @@ class Publication(NamedTuple):
 class Run:
     published: list[Publication]
     queries: int
+    early_queries: int = 0
 
 
 def simulate(
@@ -34,47 +34,60 @@ def simulate(
     now: float,
     every: int | None = None,
     *,
+    met_at: Mapping[int, float] | None = None,
     skip_idle_polls: bool = True,
 ) -> Run:
     """Collect the evidence's buckets, from when the first is due until `now` at the latest.
 
     That is done as a running `collect` would, or as `collect --once` would `every` so often.
+    `met_at` says from when each bucket met `complete_when`.
     """
     if not len(evidence.buckets):
         return Run([], 0)
-    collector = _Collector(stream, evidence, every)
-    at: float = collector.policy.due(collector.cursor)
+    collector = _Collector(stream, evidence, every, met_at)
+    at: float = collector.first_tick
     while at <= now and collector.cursor <= collector.last:
         collector.poll(at)
         at = collector.next_poll(at)
         if skip_idle_polls and collector.cursor <= collector.last:
             at = collector.skip_idle_polls(at, now)
-    return Run(collector.published, collector.queries)
+    return Run(collector.published, collector.queries, collector.early_queries(now))
 
 
 class _Collector:
-    def __init__(self, stream: StreamConfig, evidence: Evidence, every: int | None) -> None:
+    def __init__(
+        self,
+        stream: StreamConfig,
+        evidence: Evidence,
+        every: int | None,
+        met_at: Mapping[int, float] | None,
+    ) -> None:
         self.stream, self.policy, self.every = stream, _remembering(stream.policy), every
         self.cursor, self.last = int(evidence.buckets[0]), int(evidence.buckets[-1])
-        self.first_tick = self.policy.due(self.cursor)
+        self.evidence, self.met_at = evidence, met_at
+        self.closes_early = stream.closes_early and met_at is not None
+        self.first_tick = self.cursor if self.closes_early else self.policy.due(self.cursor)
         self.opened: list[Entry] = []
         self.published: list[Publication] = []
         self.queries = 0
-        snaps, firsts = np.unique(evidence.snaps, return_index=True)
-        ends = [*firsts[1:].tolist(), len(evidence.snaps)]
-        places = zip(firsts.tolist(), ends, strict=False)
-        self.places = dict(zip(snaps.tolist(), places, strict=True))
-        # Indexing a memoryview gives plain integers, at a tenth of the memory of a list.
-        self.times: Sequence[int] = np.ascontiguousarray(evidence.arrived).data
-        self.totals: Sequence[int] = np.concatenate([[0], np.cumsum(evidence.rows)]).data
 
     def poll(self, at: float) -> None:
         policy, stream = self.policy, self.stream
+        ahead = polling.not_yet_due(policy, self._unread(), at) if self.closes_early else []
         buckets = polling.to_read(
-            policy, self.opened, self.cursor, at, chunk=stream.chunk, files=stream.reads_files
+            policy,
+            self.opened,
+            self.cursor,
+            at,
+            chunk=stream.chunk,
+            files=stream.reads_files,
+            answers=self._answers(ahead, at),
         )
-        rows = {bucket.snap: self._rows(bucket.snap, at) for bucket in buckets}
-        read = polling.settle(policy, self.opened, buckets, rows, at, seed=stream.name)
+        rows = {bucket.snap: self.evidence.rows_by(bucket.snap, at) for bucket in buckets}
+        answers = self._answers(buckets, at)
+        read = polling.settle(
+            policy, self.opened, buckets, rows, at, seed=stream.name, answers=answers
+        )
         self.queries += bool(buckets)
         self.opened = list({entry.snap: entry for entry in (*self.opened, *read)}.values())
         while self.opened and self.opened[0].state is not State.WAITING:
@@ -85,12 +98,28 @@ class _Collector:
 
     def next_poll(self, at: float) -> float:
         if self.every is None:
-            return max(at, polling.next_poll(self.policy, self.opened, self.cursor))
+            then = polling.next_poll(self.policy, self.opened, self.cursor)
+            if self.closes_early:
+                asked = polling.next_question(self.policy, self._unread(), at, self.stream.name)
+                then = min(then, asked)
+            return max(at, then)
         if (due := self._next_due()) <= at:
             return at
-        if self.opened:
-            return at + self.every
-        return self.first_tick + ceil((due - self.first_tick) / self.every) * self.every
+        return at + self.every if self.opened or self.closes_early else self._tick(due)
+
+    def early_queries(self, now: float) -> int:
+        """Count the moments at which some of the published buckets were read early."""
+        due_age, ages = self.stream.due_age, self.stream.own_early_ages
+        reads = ((e, age, self._tick(e.end + age)) for e, _ in self.published for age in ages)
+        return len(
+            {at for e, age, at in reads if at <= now and (at < e.read_at) == (age < due_age)}
+        )
+
+    def _tick(self, at: int) -> int:
+        """Return when the collector first runs, from `at` on."""
+        if self.every is None:
+            return at
+        return self.first_tick + ceil((at - self.first_tick) / self.every) * self.every
 
     def skip_idle_polls(self, at: float, now: float) -> float:
         """Count, without judging them, the polls from `at` on that can settle nothing.
@@ -98,7 +127,7 @@ class _Collector:
         They are nearly all of them. The last one is left, as the rules say when its successor is.
         """
         waiting = [entry for entry in self.opened if entry.state is State.WAITING]
-        if not waiting:
+        if not waiting or self.closes_early or (self.met_at is not None and self.policy.wait):
             return at
         times = self._poll_times(waiting, at, min(now, self._next_due(), *map(self._turn, waiting)))
         if not (skipped := len(times) - 1):
@@ -115,10 +144,10 @@ class _Collector:
         policy, due = self.policy, self.policy.due(entry.snap)
         if entry.changed_at is not None:
             return min(entry.changed_at + policy.quiet_spell, due + (policy.max_wait or inf))
-        place = self.places.get(entry.snap)
-        first_row = self.times[place[0]] if place else inf
+        met_at = inf if self.met_at is None else self.met_at.get(entry.snap, inf)
+        first_row = inf if entry.rows else self.evidence.time_of(entry.snap, 1)
         waves_end = due + policy.quiet_spell
-        turn = min(first_row, policy.give_up(entry.snap))
+        turn = min(first_row, met_at, policy.give_up(entry.snap))
         return min(turn, waves_end) if entry.read_at < waves_end else turn
 
     def _poll_times(self, waiting: Sequence[Entry], at: float, turn: float) -> Sequence[float]:
@@ -127,7 +156,8 @@ class _Collector:
         retried = [
             entry
             for entry in waiting
-            if not entry.rows and entry.read_at >= policy.due(entry.snap) + policy.quiet_spell
+            if entry.changed_at is None
+            and entry.read_at >= policy.due(entry.snap) + policy.quiet_spell
         ]
         if at == int(at) and (self.every or not retried):
             return range(int(at), max(int(at) + 1, ceil(turn)), self.every or policy.wave)
@@ -140,19 +170,24 @@ class _Collector:
 
     def _after(self, entry: Entry, times: Sequence[float]) -> Entry:
         """Return a waiting entry as it stands after idle polls at these times."""
-        rows, changed_at = self._rows(entry.snap, times[-1]), entry.changed_at
-        if rows > entry.rows:
-            newest = self.times[bisect_right(self.times, times[-1], *self.places[entry.snap]) - 1]
-            changed_at = times[bisect_left(times, newest)]
+        rows, changed_at = self.evidence.rows_by(entry.snap, times[-1]), entry.changed_at
+        if rows > entry.rows and changed_at is not None:
+            changed_at = times[bisect_left(times, self.evidence.time_of(entry.snap, rows))]
         attempts, mark = entry.attempts + len(times), str(rows) if rows else ""
         return replace(entry, rows=rows, attempts=attempts, changed_at=changed_at, fingerprint=mark)
 
-    def _rows(self, snap: int, at: float) -> int:
-        first, end = self.places.get(snap, (0, 0))
-        return int(self.totals[bisect_right(self.times, at, first, end)] - self.totals[first])
+    def _answers(self, buckets: Sequence[Bucket], at: float) -> dict[int, Answer]:
+        if self.met_at is None or self.stream.complete_when is None:
+            return {}
+        asks = self.stream.complete_when.asks
+        met = {bucket.snap: self.met_at.get(bucket.snap, inf) <= at for bucket in buckets}
+        return {snap: Answer(is_met, "unmet", is_met and asks) for snap, is_met in met.items()}
+
+    def _unread(self) -> int:
+        return polling.first_unread(self.policy, self.opened, self.cursor)
 
     def _next_due(self) -> int:
-        return self.policy.due(polling.first_unread(self.policy, self.opened, self.cursor))
+        return self.policy.due(self._unread())
 
 
 def _remembering(policy: Policy) -> Policy:
