@@ -1,6 +1,7 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 
 from tidegate.cli import run_command
@@ -26,6 +27,13 @@ def test_the_story_and_the_commands_that_it_offers(tmp_path, monkeypatch, capsys
     assert int(collected) + int(missed) == 776 > int(collected)
     assert "The day now has 776 flights" in told
     assert "Set delay: 7h13m (25,980 s)" in told
+    assert re.search(r'An incident opens: .* carrier="AA" was 21 .*\nIts cause is AA', told)
+    estimates = re.findall(r"^(?:15m|\dh) (\d+) (\d+) (\d+) to (\d+)$", told, re.MULTILINE)
+    final = int(re.search(r"7h15m (\d+) published", told)[1])
+    seen, _, lower, upper = np.array(estimates, int).T
+    assert len(seen) == 4 and seen[0] < final / 10 and (np.diff(seen) > 0).all()
+    assert (lower <= final).all() and (final <= upper).all()
+    assert upper[-1] - lower[-1] < upper[0] - lower[0]
     report = tmp_path / "tidegate-demo" / "report.html"
     assert str(report) in told
     assert "flights_live" in report.read_text()
@@ -50,6 +58,12 @@ def test_its_folder_may_be_prepared_twice_and_hold_other_files(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert prepare(tmp_path) == prepare(tmp_path) == tmp_path / "tidegate.yaml"
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_the_settings_of_an_earlier_demo_are_brought_up_to_date(tmp_path):
+    whole = prepare(tmp_path).read_text()
+    (tmp_path / "tidegate.yaml").write_text(whole.partition("\n  flights_early:")[0])
+    assert prepare(tmp_path).read_text() == whole
 
 
 @pytest.mark.parametrize("name", ["tidegate.yaml", "flights.parquet", "report.html", ".tidegate"])

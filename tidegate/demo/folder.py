@@ -9,7 +9,7 @@ from tidegate.errors import ConfigError
 
 REPORT = "report.html"
 
-_SETTINGS = """\
+_FIRST_STREAMS = """\
 # Written by `tidegate demo`. CREDIT.md says where the flights come from.
 streams:
   flights:
@@ -31,6 +31,31 @@ streams:
     delay: 15m                   # too short, on purpose
     metrics: [row_count]
 """
+"""An earlier version's file has only these, and is brought up to date."""
+_SETTINGS = f"""\
+{_FIRST_STREAMS}
+  flights_early:
+    path: flights.parquet
+    timestamp: event_time
+    arrival_column: arrived_at
+    interval: 1h
+    timezone: America/New_York
+    delay: 7h15m                 # as `tidegate advise` suggests
+    early: [15m, 1h, 2h, 4h]
+    metrics: [row_count]
+    history_start: 2013-12-01
+
+  cancellations:
+    path: flights.parquet
+    timestamp: event_time
+    interval: 1d
+    timezone: America/New_York
+    dimensions: [carrier]
+    totals: true
+    metrics: [null_count(dep_delay)]
+    history_start: 2013-01-01
+    detect: {{country: US}}
+"""
 
 
 def prepare(folder: Path) -> Path:
@@ -43,6 +68,8 @@ def prepare(folder: Path) -> Path:
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"{folder} is not a folder. Give the demo another --folder.")
     foreign = [name for name, data in contents.items() if _differs(folder / name, data)]
+    if not _differs(folder / DEFAULT_FILE, _FIRST_STREAMS.encode()):
+        foreign = [name for name in foreign if name != DEFAULT_FILE]
     if not (folder / DEFAULT_FILE).exists():
         foreign += [name for name in (REPORT, ".tidegate") if (folder / name).exists()]
     if foreign:
@@ -52,7 +79,7 @@ def prepare(folder: Path) -> Path:
         )
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in contents.items():
-        if not (folder / name).exists():
+        if not (folder / name).exists() or _differs(folder / name, data):
             objects.write_bytes(str((folder / name).absolute()), data)
     return folder / DEFAULT_FILE
 

@@ -1,5 +1,6 @@
-"""`tidegate demo`: backfill a year, collect a day too hastily, repair it, and learn the delay."""
+"""`tidegate demo`: history, an incident, a day collected too hastily, its repair, and estimates."""
 
+import json
 import shlex
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -12,7 +13,7 @@ from tidegate.client.wording import aligned, curve, percent
 from tidegate.demo.folder import REPORT, prepare
 from tidegate.rules.durations import format_duration
 
-DAILY, LIVE = "flights", "flights_live"
+DAILY, LIVE, EARLY, CARRIERS = "flights", "flights_live", "flights_early", "cancellations"
 
 _NEW_YORK = ZoneInfo("America/New_York")
 _NEW_YEAR = datetime(2014, 1, 1, tzinfo=_NEW_YORK)
@@ -28,19 +29,24 @@ _CANCELLED = "null_count(dep_delay)"
 # No flight is scheduled before 05:00, and by 05:15 the next day all have landed.
 _TICKS = [datetime(2013, 12, 31, 6, 15, tzinfo=_NEW_YORK) + timedelta(hours=n) for n in range(19)]
 _MORNING_AFTER = _NEW_YEAR + timedelta(hours=5, minutes=15)
+# A computer fault grounded American Airlines for some hours of this day.
+_GROUNDING = datetime(2013, 4, 16, tzinfo=_NEW_YORK)
+_ESTIMATED_END = datetime(2013, 12, 31, 9, tzinfo=_NEW_YORK)
 
 
 def run_demo(folder: Path) -> None:
-    """Tell the story on standard output. A second run starts its two streams afresh."""
+    """Tell the story on standard output. A second run starts its streams afresh."""
     config = prepare(folder)
-    for stream in (DAILY, LIVE):
+    for stream in (DAILY, LIVE, EARLY, CARRIERS):
         Client(config).drop(stream)
     _say("Tidegate, on every flight that left New York in 2013.", f"The settings are in {config}.")
     _backfill(config)
     _detect(config)
+    _page(config)
     _collect(config)
     _repair(config)
     _advise(config)
+    _estimate(config)
     _report(config)
 
 
@@ -74,9 +80,26 @@ def _detect(config: Path) -> None:
     )
 
 
+def _page(config: Path) -> None:
+    _say("", f"3. Watch each carrier's cancellations on {_GROUNDING:%B %d}")
+    Client(config, now=_GROUNDING).backfill(CARRIERS)
+    client = Client(config, now=_GROUNDING + timedelta(days=1))
+    client.collect(CARRIERS)
+    for incident in client.incidents(CARRIERS).to_pylist():
+        causes = (
+            f"{cause['dimensions']['carrier']}, with {cause['share']:.0%} of the rise"
+            for cause in json.loads(incident["causes"])
+        )
+        _say(
+            f"  An incident opens: {incident['summary']}", f"  Its cause is {' and '.join(causes)}."
+        )
+    _say("  A computer fault had grounded American Airlines.")
+    Client(config, now=_MORNING_AFTER).collect(CARRIERS)
+
+
 def _collect(config: Path) -> None:
     delay = format_duration(Project(config).stream(LIVE).delay)
-    _say("", f"3. Collect {_TICKS[0]:%B %d} live, hour by hour, with a delay of {delay}")
+    _say("", f"4. Collect {_TICKS[0]:%B %d} live, hour by hour, with a delay of {delay}")
     _say("  A flight's row arrives only once it has landed.")
     for now in (*_TICKS, _MORNING_AFTER):
         Client(config, now=now).collect(LIVE)
@@ -84,7 +107,7 @@ def _collect(config: Path) -> None:
 
 
 def _repair(config: Path) -> None:
-    _say("", "4. Audit it the next morning, and repair it")
+    _say("", "5. Audit it the next morning, and repair it")
     project = Project(config, _MORNING_AFTER)
     findings = late.audit(project, LIVE).findings
     table = [("hour", "published", "in the source")]
@@ -103,7 +126,7 @@ def _repair(config: Path) -> None:
 
 
 def _advise(config: Path) -> None:
-    _say("", "5. Ask which delay to set")
+    _say("", "6. Ask which delay to set")
     project = Project(config, _MORNING_AFTER)
     advice = late.advise(project, LIVE, since="2013-01-01")
     _say(f"  By the arrival of {advice.sample_rows:,} rows:", "", *curve(advice), "")
@@ -114,6 +137,29 @@ def _advise(config: Path) -> None:
         f"misses {percent(then['rows_missed_share'])} of rows, in place of "
         f"{percent(now['rows_missed_share'])}."
     )
+
+
+def _estimate(config: Path) -> None:
+    start, stream = _ESTIMATED_END - timedelta(hours=1), Project(config).stream(EARLY)
+    _say("", "7. Wait that long, but estimate each hour meanwhile")
+    Client(config, now=_ESTIMATED_END).backfill(EARLY)
+    for age in stream.ages:
+        Client(config, now=_ESTIMATED_END + timedelta(seconds=age)).collect(EARLY)
+    client, hour = Client(config, now=_MORNING_AFTER), {"since": start, "until": _ESTIMATED_END}
+    table = [("after", "landed", "estimate", "95% range")]
+    table += [
+        (
+            format_duration(row["age_seconds"]),
+            *(_number(row[name]) for name in ("seen", "estimate")),
+            f"{_number(row['lower'])} to {_number(row['upper'])}",
+        )
+        for row in client.estimates(EARLY, **hour).to_pylist()
+    ]
+    (final,) = client.points(EARLY, **hour)["value"].to_pylist()
+    table.append((format_duration(stream.delay), _number(final), "published", ""))
+    _say(f"  The flights of {start:%H:%M} to {_ESTIMATED_END:%H:%M} on {start:%B %d}:")
+    _say("", *aligned(table))
+    client.collect(EARLY)
 
 
 def _report(config: Path) -> None:
@@ -128,6 +174,8 @@ def _report(config: Path) -> None:
         "Then try:",
         f"  cd {shlex.quote(str(config.parent))}",
         f"  tidegate anomalies {DAILY}",
+        f"  tidegate explain {CARRIERS} --at {_GROUNDING:%Y-%m-%d}",
+        f"  tidegate estimates {EARLY}",
         f"  tidegate buckets {LIVE}",
         f"  tidegate revisions {LIVE}",
         f"  tidegate advise {LIVE} --target 0.95",
