@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-_COVER = 0.95
+_COVER, _NOISE = 0.95, 1e-9
 _LEAST_MOVES, _MOST_MOVES = 20, 168
 """The greatest of 19 moves is the least evidence for a range of 95%."""
 
@@ -18,19 +18,18 @@ class Seen(NamedTuple):
     """How many rows each value rests on."""
 
 
-def estimate_average(now: Seen, past: Seen, finals: Floats, whole: float | None) -> Floats:
+def estimate_average(now: Seen, past: Seen, finals: Seen, whole: float | None) -> Floats:
     """Return the lower bound, the estimate and the upper bound, as [series, 3].
 
     `now` is by series. `past`, as read at the same age, and `finals` are by bucket and series.
     A share lies between 0 and `whole`. The estimate is not drawn towards the series' usual value,
-    so the range holds also in a bucket whose level has changed.
+    so that a bucket whose level has changed is not taken for a usual one.
     """
-    found = np.full((len(now.values), 3), np.nan)
-    kept = np.flatnonzero(~np.isnan(finals - past.values).all(1))[-_MOST_MOVES:]
+    kept = np.flatnonzero(~np.isnan(finals.values - past.values).all(1))[-_MOST_MOVES:]
     if not len(kept):
-        return found
-    past, finals = Seen(past.values[kept], past.rows[kept]), finals[kept]
-    moves = finals - past.values
+        return np.full((len(now.values), 3), np.nan)
+    past, finals = (Seen(each.values[kept], each.rows[kept]) for each in (past, finals))
+    moves = finals.values - past.values
     known = ~np.isnan(moves)
     count = known.sum(0)
 
@@ -39,21 +38,35 @@ def estimate_average(now: Seen, past: Seen, finals: Floats, whole: float | None)
         return np.take_along_axis(np.sort(values.T), ranks, 1)[:, 0]
 
     with np.errstate(all="ignore"):
-        usual_rows, level = (np.where(known, abs(v), 0).sum(0) / count for v in (past.rows, finals))
+        level, rows, final_rows = (
+            np.where(known, abs(each), 0).sum(0) / count
+            for each in (finals.values, past.rows, finals.rows)
+        )
 
         def scale(seen: Seen) -> Floats:
             """Few rows make a value unsteady, but many do not make the later rows like them."""
-            size = abs(seen.values) + level + np.finfo(float).tiny
+            away = abs(abs(seen.values) - level)
+            size = level + 2 * away + np.finfo(float).tiny
             if whole:
-                share = (np.clip(seen.values / whole, 0, 1) * seen.rows + 1) / (seen.rows + 2)
-                size = np.sqrt(share * (1 - share))
-            scaled: Floats = size * np.sqrt(1 / seen.rows + 0.25 / usual_rows)
+                share = (seen.values / whole * seen.rows + 1) / (seen.rows + 2)
+                size = np.sqrt(share * (1 - share)) + away / whole
+            scaled: Floats = size * np.sqrt(1 / seen.rows + 0.25 / rows)
             return scaled
 
         shift = (ranked(moves, (count - 1) // 2) + ranked(moves, count // 2)) / 2
         rank = np.ceil(_COVER * (count + 1)).astype(np.intp) - 1
         width = ranked(abs(moves - shift) / scale(past), rank) * scale(now)
+        # A value that has stood still says nothing of how it moves once it is another.
+        to_come = np.maximum(0, 1 - rows / final_rows)
+        if whole:
+            chance = 2 * np.sqrt(now.values * (whole - now.values) * to_come / now.rows)
+            width = np.maximum(width, chance)
+        else:
+            usual = ranked(np.where(known, finals.values, np.nan), count // 2)
+            still = width <= _NOISE * (level + abs(now.values))
+            width[still & (to_come > 0) & ~np.isclose(now.values, usual, _NOISE, 0)] = np.nan
         found = (now.values + shift)[:, None] + width[:, None] * [-1, 0, 1]
     found[(count < _LEAST_MOVES) | ~np.isfinite(found).all(1)] = np.nan
-    signed = (finals < 0).any(0) | (now.values < 0)
-    return np.clip(found, np.where(signed, -np.inf, 0)[:, None], whole or np.inf)
+    signed = (finals.values < 0).any(0) | (now.values < 0)
+    clipped: Floats = np.clip(found, np.where(signed, -np.inf, 0)[:, None], whole or np.inf)
+    return clipped

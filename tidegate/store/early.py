@@ -181,13 +181,14 @@ def evidence(
             if number not in series:
                 continue
             numbers, loaded[place[key]] = frames.from_bytes(data), True
+            measured, (ours, theirs) = numbers.schema.names, series[number]
             for name, array in values.items():
                 row = array[place[key]]
-                if name not in zeros or name not in numbers.column_names:
+                if name not in zeros or name not in measured:
                     row[:] = np.nan
-                if name in numbers.column_names:
-                    column = numbers[name].fill_null(0) if name in zeros else numbers[name]
-                    ours, theirs = series[number]
+                if name in measured:
+                    if (column := numbers[name]).null_count and name in zeros:
+                        column = column.fill_null(0)
                     row[ours] = column.to_numpy()[theirs]
     if not loaded.all():
         values = {name: array[loaded] for name, array in values.items()}

@@ -1,6 +1,6 @@
 """Gives each stored read its estimates, and keeps published buckets as reads to learn from."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from tidegate.frames import ROWS
 from tidegate.rules.durations import HOUR
 from tidegate.rules.spans import END
 from tidegate.steps.estimating import CURSOR
-from tidegate.steps.estimating.columns import finals
+from tidegate.steps.estimating.columns import Columns, finals
 from tidegate.steps.estimating.evidence import sound, witnesses
 from tidegate.steps.estimating.model import columns_for, estimated
 from tidegate.store import (
@@ -26,9 +26,10 @@ from tidegate.store import (
 )
 from tidegate.store.early import Read
 
-_MOST_VALUES, _MOST_READS = 14_000_000, 6_000
-"""A stream with many series, or with short buckets, learns from fewer buckets."""
-_FEWEST_BUCKETS = 48
+_MOST_VALUES, _USUAL_AGES = 14_000_000, 5
+"""A stream with many series, and more so with many ages, learns from fewer buckets."""
+_BUCKETS = 48, 360, 700
+"""Of finished buckets: the fewest that are loaded, the most with every read, and the most."""
 
 
 def catch_up(store: Store, stream_id: int, now: float) -> None:
@@ -104,11 +105,11 @@ def _estimate(store: Store, record: StreamRecord, new: Sequence[Read]) -> None:
         telling = {r for read in new for group in witnesses(stream, read, reads) for r in group}
         rows = early.evidence(store, record, [read for read in reads if read in telling], [ROWS])
         keys = rows.keys.filter(rows.values[ROWS].any(0))
-        columns = columns_for(stream, new, reads)
-        used = set().union(*(each.used() for each in columns))
-        most = min(_MOST_READS, _MOST_VALUES // max(1, len(keys) * len(stream.metrics)))
-        first = _first_affordable((r for r in reads if r in used), columns[0].finals, most)
-        wanted = [r for r in reads if r in telling or (r in used and r.snap >= first)]
+        targets = columns_for(stream, new, reads)
+        # The model's work grows with the ages more than with the buckets.
+        runs = len(stream.metrics) * len(targets) * max(1, len(stream.ages) / _USUAL_AGES)
+        chosen = telling | _affordable(reads, targets, round(len(keys) * runs))
+        wanted = [read for read in reads if read in chosen]
         known = early.evidence(store, record, wanted, [ROWS, *stream.metrics], keys)
     readable = [read for read in new if read in known.reads]
     tables = estimated(stream, readable, known) if readable else []
@@ -118,7 +119,13 @@ def _estimate(store: Store, record: StreamRecord, new: Sequence[Read]) -> None:
             early.settle(store, record.id, read)
 
 
-def _first_affordable(reads: Iterable[Read], finished: Collection[int], most: int) -> int:
-    snaps = [read.snap for read in reads]
-    needed = sorted(finished)[-_FEWEST_BUCKETS:]
-    return min([*snaps[-max(1, most) :][:1], *needed[:1]], default=END)
+def _affordable(reads: Sequence[Read], targets: Sequence[Columns], width: int) -> set[Read]:
+    """Choose the newest of the reads that the model can use. Each costs `width` values."""
+    closing = {read for columns in targets for read in columns.finals.values()}
+    used = set().union(*(columns.used() for columns in targets))
+    finished = sorted(targets[0].finals)
+    needed, whole, oldest = (finished[-n] if len(finished) > n else -END for n in _BUCKETS)
+    kept = [r for r in reads if r.snap >= (oldest if r in closing else whole) and r in used]
+    beyond = len(kept) - max(1, _MOST_VALUES // max(1, width))
+    first = min(needed, kept[beyond].snap) if beyond > 0 else -END
+    return {read for read in kept if read.snap >= first}

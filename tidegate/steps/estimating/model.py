@@ -133,7 +133,7 @@ class _Model:
                 read: estimate_average(
                     Seen(values[bucket, age], rows[bucket, age]),
                     Seen(values[:, age], rows[:, age]),
-                    values[:, -1],
+                    Seen(values[:, -1], rows[:, -1]),
                     self._metric.whole,
                 )
                 for read, (bucket, age) in layout.places.items()
