@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.early.test_reads import EARLY, ROWS, opened, seen, t, write
+from tests.early.test_reads import EARLY, ROWS, opened, read, seen, t, write
 from tests.events.support import enrol, read_from
 from tests.runners.support import until
 from tests.store.support import overwrite, stored
@@ -36,11 +36,6 @@ class Hands:
 
 def at(clock):
     return parse_instant(t(clock))
-
-
-def read(project, clock):
-    store, record = opened(project)
-    return early.read(Project(project.config).site, store, record.id, at(clock))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +136,6 @@ def test_a_read_that_a_reset_overtakes_is_dropped(project, spy):
 def test_verify_finds_and_discards_damaged_reads(project, table):
     write(project, ROWS)
     project.stream(**EARLY)
-    enrol(project, "10:15")
     read(project, "10:15")
     overwrite(project, table, stored(project, table)[-1], data=b"x")
     assert "early reads" in project.run("store", "verify", status=1).out

@@ -5,11 +5,13 @@ import threading
 import pytest
 from sqlalchemy import select
 
+from tests.events.support import enrol
 from tests.support.project import Folder
 from tidegate import frames
 from tidegate.client.project import Project
-from tidegate.clock import iso
+from tidegate.clock import iso, parse_instant
 from tidegate.errors import SourceError
+from tidegate.steps import early as reading
 from tidegate.store import early, log, schema
 from tidegate.store.early_progress import ESTIMATING
 
@@ -36,18 +38,24 @@ def opened(project):
     return found.store(), found.record("s")
 
 
+def read(project, clock):
+    """Apply the settings and make the early reads, with no poll."""
+    site, records = enrol(project, clock)
+    return reading.read(site, opened(project)[0], records["s"].id, parse_instant(t(clock)))
+
+
 def seen(project, start=None, kinds=("early", "recheck")):
     """Return (start, age in minutes, rows) of each read, or of those of one bucket."""
     store, record = opened(project)
 
-    def rows(read):
-        series = frames.without_totals(early.frame_of(store, record.id, read))
+    def rows(each):
+        series = frames.without_totals(early.frame_of(store, record.id, each))
         return sum(series["rows"].to_pylist())
 
     return [
-        (at, read.age_seconds // 60, rows(read))
-        for read in early.reads(store, record.id)
-        if read.kind in kinds and start in (None, at := iso(read.start)[11:16])
+        (at, each.age_seconds // 60, rows(each))
+        for each in early.reads(store, record.id)
+        if each.kind in kinds and start in (None, at := iso(each.start)[11:16])
     ]
 
 
@@ -82,9 +90,9 @@ def test_open_buckets_share_a_query_and_change_nothing_else(project, tmp_path, s
 def test_after_downtime_only_the_latest_age_is_read(project):
     write(project, ROWS)
     project.stream(arrival_column="came", **EARLY)
-    project.collect(t("09:00"))
+    read(project, "09:00")
     before = seen(project)
-    project.collect(t("12:40"))
+    read(project, "12:40")
     assert seen(project)[len(before) :] == [("09:00", 160, 3), ("10:00", 100, 1), ("11:00", 40, 0)]
 
 
@@ -147,9 +155,9 @@ def test_a_half_written_file_is_not_taken_for_few_rows(project):
 def test_rows_in_the_file_of_the_hour_before_are_seen(project):
     project.stream(path="%Y-%m-%d-%H.csv", delay="3h", early=["15m"])
     write(project, [("08:50", "08:50")], "2024-03-01-08.csv")
-    project.collect(t("09:15"))
+    read(project, "09:15")
     write(project, [("08:50", "08:50"), ("09:01", "09:01")], "2024-03-01-08.csv")
-    project.collect(t("10:15"))
+    read(project, "10:15")
     assert seen(project, "09:00") == [("09:00", 15, 1)]
 
 
@@ -191,7 +199,7 @@ def test_a_lake_table_is_read_as_it_stands(project):
     project.stream(path="lake", **EARLY)
     for clock in ("10:15", "11:15"):
         write_deltalake(project.path / "lake", pa.table({"ts": [t("09:10")]}), mode="append")
-        project.collect(t(clock))
+        read(project, clock)
     assert seen(project, "09:00") == [("09:00", 15, 1), ("09:00", 75, 2)]
 
 
@@ -208,9 +216,9 @@ def test_a_lake_table_is_read_as_it_stands(project):
 def test_changed_settings_never_mix_meanings(project, change, kept):
     write(project, ROWS)
     project.stream(dimensions=["v"], **EARLY)
-    project.collect(t("10:15"))
+    read(project, "10:15")
     project.stream(**{"dimensions": ["v"], **EARLY, **change})
-    project.collect(t("10:20"))
+    read(project, "10:20")
     assert (("09:00", 15, 3) in seen(project)) == kept
     assert (("09:00", 20, 3) in seen(project)) == (not kept and "early" not in change)
 
@@ -219,7 +227,7 @@ def test_early_reads_follow_their_stream(project_on_each_store):
     project = project_on_each_store
     write(project, ROWS)
     project.stream(delay="3h")
-    project.collect(t("10:00"))
+    read(project, "10:00")
     project.stream(**EARLY)
     project.collect(t("10:15"))
     before = seen(project)
@@ -239,7 +247,7 @@ def test_early_reads_follow_their_stream(project_on_each_store):
     project.stream(where="v > 2", **EARLY)
     project.run("retry", "s", "--hard-reset", now=t("10:16"))
     assert seen(project) == []
-    project.collect(t("10:20"))
+    read(project, "10:20")
     assert seen(project, "09:00") == [("09:00", 20, 0)]
     project.run("drop", "s", "--yes")
     assert stored(project, schema.early, schema.rosters, schema.estimates) == [[], [], []]
@@ -248,13 +256,13 @@ def test_early_reads_follow_their_stream(project_on_each_store):
 def test_a_rewind_takes_back_reads_that_were_ahead_of_the_clock(project):
     write(project, ROWS)
     project.stream(arrival_column="came", **EARLY)
-    project.collect(t("10:00"))
+    read(project, "10:00")
     before = seen(project)
-    project.collect(t("10:30"))
+    read(project, "10:30")
     assert "tidegate rewind s" in project.status(now=t("10:05"))["error"]
     project.run("rewind", "s", "--yes", now=t("10:05"))
     assert seen(project) == before and project.status(now=t("10:05"))["error"] is None
-    project.collect(t("10:15"))
+    read(project, "10:15")
     assert seen(project, "09:00") == [("09:00", 15, 1)]
 
 

@@ -208,6 +208,10 @@ def discard(store: Store, record: StreamRecord, kinds: Collection[Kind], now: fl
                 box = inbox.get(store, record.id)
                 box.losses["some of its totals were lost to damage in the store"] = damage.period[1]
                 inbox.save(store, record.id, box)
+        if "early reads" in kinds:
+            sound = select(schema.rosters.c.number).filter_by(stream_id=record.id)
+            keyless = schema.early.c.roster.not_in(sound)
+            db.execute(delete(schema.early).filter_by(stream_id=record.id).where(keyless))
         mark(store, record, now)
 
 
