@@ -62,7 +62,7 @@ def test_its_folder_may_be_prepared_twice_and_hold_other_files(tmp_path):
 
 def test_the_settings_of_an_earlier_demo_are_brought_up_to_date(tmp_path):
     whole = prepare(tmp_path).read_text()
-    (tmp_path / "tidegate.yaml").write_text(whole.partition("\n  flights_early:")[0])
+    (tmp_path / "tidegate.yaml").write_text(whole.partition("    allow_empty:")[0])
     assert prepare(tmp_path).read_text() == whole
 
 

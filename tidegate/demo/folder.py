@@ -33,7 +33,9 @@ streams:
 """
 """An earlier version's file has only these, and is brought up to date."""
 _SETTINGS = f"""\
-{_FIRST_STREAMS}
+{_FIRST_STREAMS}\
+    allow_empty: true            # nothing leaves at night
+
   flights_early:
     path: flights.parquet
     timestamp: event_time
