@@ -6,7 +6,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from tidegate import frames
-from tidegate.frames import ROWS
+from tidegate.frames import ROWS, SNAP
 from tidegate.rules.durations import HOUR
 from tidegate.rules.spans import END
 from tidegate.steps.estimating import CURSOR
@@ -56,9 +56,8 @@ def _keep(
     found = frames.by_snap(frame.filter(frame[ROWS].to_numpy() > 0))
     nothing, fresh = frames.empty(stream.metrics), now - max(HOUR, stream.policy.grid.usual())
     with store.write():
-        for read in early.save(
-            store, record, ((r, found.get(r.snap, nothing)) for r in reads), now
-        ):
+        seen = ((read, found.get(read.snap, nothing)) for read in reads)
+        for read in early.save(store, record, seen, now):
             is_open = max(read.age, read.age_seconds) < stream.ages[-1]
             if read.read_at < fresh or not (is_open or read.age in stream.early):
                 early.settle(store, record.id, read)
@@ -76,12 +75,16 @@ def _keep_published(store: Store, record: StreamRecord, now: float) -> None:
     for lo, hi in _pieces(store, record, wanted):
         with store.read():
             damaged = {entry.snap for entry in blocks.unreadable(store, record.id, lo, hi)}
-            reads = [
-                Read(e.snap, e.start, e.end, stream.due_age, "published", e.read_at)
-                for e in ledger.published_since_reset(store, record, lo, hi)
-                if e.snap not in have and e.snap not in damaged
-            ]
-            frame = blocks.only(store, record.id, [read.snap for read in reads])
+            entries = ledger.published_since_reset(store, record, lo, hi)
+            entries = [e for e in entries if e.snap not in have and e.snap not in damaged]
+            frame = blocks.only(store, record.id, [entry.snap for entry in entries])
+        # Points that are lost must not pass for a bucket with no rows.
+        present = set(frame[SNAP].unique().to_pylist())
+        reads = [
+            Read(entry.snap, entry.start, entry.end, stream.due_age, "published", entry.read_at)
+            for entry in entries
+            if entry.snap in present or not entry.rows
+        ]
         _keep(store, record, reads, frame, now)
 
 
@@ -108,7 +111,7 @@ def _estimate(store: Store, record: StreamRecord, new: Sequence[Read]) -> None:
         targets = columns_for(stream, new, reads)
         # The model's work grows with the ages more than with the buckets.
         runs = len(stream.metrics) * len(targets) * max(1, len(stream.ages) / _USUAL_AGES)
-        chosen = telling | _affordable(reads, targets, round(len(keys) * runs))
+        chosen = telling | _affordable(reads, targets, then - stream.ages[-1], len(keys) * runs)
         wanted = [read for read in reads if read in chosen]
         known = early.evidence(store, record, wanted, [ROWS, *stream.metrics], keys)
     readable = [read for read in new if read in known.reads]
@@ -119,13 +122,18 @@ def _estimate(store: Store, record: StreamRecord, new: Sequence[Read]) -> None:
             early.settle(store, record.id, read)
 
 
-def _affordable(reads: Sequence[Read], targets: Sequence[Columns], width: int) -> set[Read]:
-    """Choose the newest of the reads that the model can use. Each costs `width` values."""
+def _affordable(
+    reads: Sequence[Read], targets: Sequence[Columns], ended: float, width: float
+) -> set[Read]:
+    """Choose the newest of the reads that the model can use. Each costs `width` values.
+
+    A bucket that `ended` by then is old enough to be finished, even if it has no final value.
+    """
     closing = {read for columns in targets for read in columns.finals.values()}
     used = set().union(*(columns.used() for columns in targets))
-    finished = sorted(targets[0].finals)
+    finished = sorted({read.snap for read in reads if read.end <= ended})
     needed, whole, oldest = (finished[-n] if len(finished) > n else -END for n in _BUCKETS)
     kept = [r for r in reads if r.snap >= (oldest if r in closing else whole) and r in used]
-    beyond = len(kept) - max(1, _MOST_VALUES // max(1, width))
+    beyond = len(kept) - max(1, int(_MOST_VALUES / max(1, width)))
     first = min(needed, kept[beyond].snap) if beyond > 0 else -END
     return {read for read in kept if read.snap >= first}
