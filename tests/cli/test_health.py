@@ -20,6 +20,7 @@ from tidegate.client.project import Project
 from tidegate.clock import iso, parse_instant
 from tidegate.console import server
 from tidegate.console.app import create_app
+from tidegate.console.spelling import prose
 from tidegate.sources.files.source import FileSource
 from tidegate.steps import silence
 from tidegate.store import streaming_jobs
@@ -61,7 +62,9 @@ def shown(project, now, stream="s"):
     for page in ("/", f"/streams/{stream}"):
         text = html.unescape(web.get(page).text)
         assert f">{status['health']}</span>" in text
-        assert all((status[field] or "")[:60] in text for field in ("error", "warning"))
+        for field in ("error", "warning"):
+            laid_out = prose(status[field] or "", "UTC").striptags()
+            assert laid_out[:60] in text.replace("<code>", "").replace("</code>", "")
     return status
 
 

@@ -1,10 +1,19 @@
 import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from tests.console.support import NOW, TOKENS, open_shop, visit
 from tests.support.project import Folder
 from tidegate import Client
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +42,35 @@ def web(shop):
 def locked(shop):
     open_shop(shop, tokens=TOKENS, hosts=["Gate.example.com"])
     return visit(shop)
+
+
+# No wider, since Playwright keeps an event loop running in this thread.
+@pytest.fixture(scope="module")
+def browser(chromium):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens pages that must raise no error in a script and break no rule of their policy."""
+    pages, faults = [], []
+
+    def open_page(**options):
+        pages.append(page := browser.new_page(**options))
+        page.set_default_timeout(90_000)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not faults
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()

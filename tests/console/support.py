@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+from contextlib import contextmanager
 
 from fastapi.testclient import TestClient
 
@@ -59,6 +61,20 @@ def visit(project):
     app = create_app(Client(project.config, now=NOW))
     own = {"Origin": "http://127.0.0.1"}
     return TestClient(app, "http://127.0.0.1", headers=own, follow_redirects=False)
+
+
+@contextmanager
+def serving(project, now, *options):
+    """Run a real `tidegate serve`, whose address is then `project.url`."""
+    process = project.spawn("serve", "--port", 0, *options, now=now, stderr=subprocess.PIPE)
+    try:
+        project.url = re.search(r"http://\S+", process.stderr.readline())[0]
+        yield
+        process.terminate()
+        log = process.communicate(timeout=60)[1]
+        assert process.returncode == 0 and "Traceback" not in log and EDITOR not in log, log
+    finally:
+        process.kill()
 
 
 def mend(project):

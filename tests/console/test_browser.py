@@ -2,50 +2,20 @@
 
 import re
 import shutil
-import subprocess
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.console.support import EDITOR, MARKUP, NOW, READER, TOKENS, mend, open_shop
+from tests.console.support import EDITOR, MARKUP, NOW, READER, TOKENS, mend, open_shop, serving
 from tests.support.project import Folder
-
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
 def served(_backfilled, tmp_path_factory):
     project = Folder(shutil.copytree(_backfilled, tmp_path_factory.mktemp("served") / "shop"))
     open_shop(project, tokens=TOKENS)
-    process = project.spawn("serve", "--port", 0, now=NOW, stderr=subprocess.PIPE)
-    try:
-        project.url = re.search(r"http://\S+", process.stderr.readline())[0]
+    with serving(project, NOW):
         yield project
-        process.terminate()
-        log = process.communicate(timeout=60)[1]
-        assert process.returncode == 0 and "Traceback" not in log and EDITOR not in log, log
-    finally:
-        process.kill()
-
-
-@pytest.fixture
-def page(chromium):
-    """A page that must raise no error in a script and break no rule of its policy."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page, faults = browser.new_page(), []
-        page.set_default_timeout(90_000)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        yield page
-        browser.close()
-    assert not faults
 
 
 def sign_in(page, url, token):

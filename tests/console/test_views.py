@@ -7,8 +7,8 @@ from tidegate import Client
 from tidegate.client.views import strip, thinning
 from tidegate.client.views.detail import Choice, Limits, detail
 from tidegate.client.views.overview import summaries
+from tidegate.client.views.revised import Earlier, changes
 from tidegate.client.views.series import label_of
-from tidegate.console.render import between
 from tidegate.rules.grid import Grid
 from tidegate.rules.settle import Entry, State
 
@@ -35,6 +35,33 @@ def test_a_flood_of_anomalies_and_gaps_stays_small_and_shows_in_every_stretch():
         assert len(set(kept[shown] * thinning.STRETCHES // YEAR)) == thinning.STRETCHES
 
 
+def test_gaps_are_runs_until_there_are_too_many_and_then_keep_their_share():
+    starts = np.array([0, 10, 20, 50, 60, 70])
+    chosen = np.array([0, 1, 1, 1, 0, 1], bool)
+    assert thinning.ranges(starts, starts + 10, chosen) == [[10, 30], [50, 60], [70, 80]]
+    starts = np.arange(YEAR) * 300
+    found = thinning.ranges(starts, starts + 300, starts % 1500 == 0)
+    assert len(found) == thinning.STRETCHES
+    assert all(0.19 < share < 0.21 for _, _, share in found)
+
+
+def test_a_point_is_revised_only_where_its_own_value_changed():
+    earlier = [Earlier(None, 1), Earlier(5.0, 2), Earlier(5.0, 3), Earlier(0.1 + 0.2, 4)]
+    assert changes(earlier, 0.3) == [Earlier(None, 1), Earlier(5.0, 3)]
+
+
+def test_an_estimate_is_drawn_until_its_bucket_has_had_its_last_recheck(project):
+    project.write("rows.csv", "ts", "2024-03-01T10:30Z")
+    project.stream(delay="30m", early=["15m"], recheck=["40m"])
+    drawn = []
+    for time in ("11:15", "11:30", "11:40"):
+        project.collect(now := f"2024-03-01T{time}:00Z")
+        own = Client(project.config, now=now)._project
+        (chart,) = detail(own, *summaries(own), Choice(), Limits())[1].charts["{}"]
+        drawn.append([e.age_seconds // 60 for e in chart.estimates if e.is_open and e.seen])
+    assert drawn == [[15], [30], []]
+
+
 def test_a_strip_shows_one_gap_among_thousands_and_what_was_never_read():
     entries = [
         Entry(s, s - 60, s, State.COLLECTED, 1, 1, "", 0, revision=1) for s in range(0, 600_000, 60)
@@ -42,7 +69,7 @@ def test_a_strip_shows_one_gap_among_thousands_and_what_was_never_read():
     entries[5_001] = replace(entries[5_001], state=State.GAP, rows=0, reason="given up")
     del entries[7_000:8_000]
     odd = [cell for cell in strip.cells(Grid(60), entries, 100) if cell.state != "collected"]
-    assert [(c.state, c.in_state, c.reason) for c in odd] == [
+    assert [(c.state, c.counts.get("gap", 0), c.reason) for c in odd] == [
         ("gap", 1, "given up"),
         ("not read", 0, ""),
     ]
@@ -63,10 +90,3 @@ def test_left_to_itself_a_page_shows_the_longest_period_within_its_limits(shop):
 
 def test_labels_keep_null_and_its_lookalikes_apart():
     assert label_of('{"a":null,"b":"","c":"null","d":"x"}') == 'a=null, b="", c="null", d=x'
-
-
-def test_a_range_of_whole_days_names_its_last_day():
-    spring, zone = 1_710_046_800, "America/New_York"
-    assert between(spring, spring + 23 * 3600, zone) == "2024-03-10"
-    assert between(spring, spring + 47 * 3600, zone) == "2024-03-10 to 2024-03-11"
-    assert between(spring, spring + 3600, zone) == "2024-03-10 00:00 to 01:00"

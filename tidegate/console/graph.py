@@ -1,4 +1,4 @@
-"""GraphQL: monitors, their backfill status, and retries."""
+"""GraphQL: monitors, their backfill status and estimates, and retries."""
 
 import json
 import logging
@@ -15,6 +15,7 @@ from strawberry.extensions import AddValidationRules, MaskErrors, MaxTokensLimit
 
 from tidegate.client.datasets import monitor_urn, stream_of
 from tidegate.client.views.overview import Summary, summaries
+from tidegate.console import graph_buckets
 from tidegate.console.access import NOT_ALLOWED
 from tidegate.console.query_size import LimitSize
 from tidegate.console.visit import Reader, Visit
@@ -89,6 +90,29 @@ class Query:
     @strawberry.field
     def monitor(self, info: strawberry.Info[_Context], urn: str) -> Monitor | None:
         return info.context.monitors.get(stream_of(urn))
+
+    @strawberry.field
+    def estimates(
+        self,
+        info: strawberry.Info[_Context],
+        urn: str,
+        metric: str | None = None,
+        dimensions: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+    ) -> list[graph_buckets.Estimate]:
+        project = info.context.visit.project
+        return graph_buckets.estimates(project, stream_of(urn), metric, dimensions, since, until)
+
+    @strawberry.field
+    def partial_buckets(
+        self,
+        info: strawberry.Info[_Context],
+        urn: str,
+        since: str | None = None,
+        until: str | None = None,
+    ) -> list[graph_buckets.PartialBucket]:
+        return graph_buckets.partial(info.context.visit.project, stream_of(urn), since, until)
 
 
 @strawberry.type

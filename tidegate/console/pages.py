@@ -52,5 +52,7 @@ def job(visit: Reader, name: str) -> Response:
 # A POST, because it may cost a query: no link or crawler should set it off.
 @router.post("/streams/{name}/completeness")
 def completeness(visit: Reader, request: Request, name: str) -> Response:
-    curve = request.app.state.curves.get(visit.summary(name).stream, _PATIENCE)
-    return visit.page("curve.html", curve=curve) if curve else Response(status_code=202)
+    stream = visit.summary(name).stream
+    if curve := request.app.state.curves.get(stream, _PATIENCE):
+        return visit.page("curve.html", curve=curve, zone=stream.timezone)
+    return Response(status_code=202)

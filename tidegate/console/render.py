@@ -1,23 +1,29 @@
-"""The templates, and how they spell numbers and times."""
+"""The templates, and what they may call."""
 
-from collections.abc import Sequence
-from datetime import datetime, time
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
+from textwrap import dedent
 from urllib.parse import quote, urlencode
-from zoneinfo import ZoneInfo
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup
 
+from tidegate.client import wording
 from tidegate.client.views.overview import RECENT_BUCKETS
 from tidegate.client.views.series import label_of
-from tidegate.clock import utc
+from tidegate.client.views.strip import Cell
 from tidegate.config.stream import StreamConfig
+from tidegate.console import spelling
 from tidegate.redaction import redact
-from tidegate.rules.durations import DAY, HOUR, MINUTE, format_duration
-from tidegate.steps.late.advice import Step
+from tidegate.rules.durations import format_duration
+from tidegate.steps.late.advice import Advice
 
-STYLES, SCRIPTS = ("uplot.css", "pages.css"), ("uplot.js", "charts.js")
+STYLES = ("uplot.css", "pages.css")
+_CHARTS = ("spelling", "plots", "marks", "series", "curve", "strip", "views")
+SCRIPTS = ("uplot.js", *(f"charts/{name}.js" for name in _CHARTS))
+_STATE_NAMES = {"late": "collected, with late rows", "anomaly": "collected, with anomalies"}
 
 
 def render(template: str, **context: object) -> str:
@@ -30,70 +36,80 @@ def static(name: str) -> str:
 
 
 def stream_url(name: str, page: str = "", **query: object) -> str:
+    return f"/streams/{quote(name, safe='')}{page and '/'}{page}{_query(query)}"
+
+
+def _report_url(name: str, **query: object) -> str:
+    return f"#stream-{quote(name, safe='')}{_query(query)}"
+
+
+def _query(query: dict[str, object]) -> str:
     given = urlencode({key: value for key, value in query.items() if value})
-    return f"/streams/{quote(name, safe='')}{page and '/'}{page}{given and '?'}{given}"
+    return given and f"?{given}"
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return "\N{EN DASH}"
-    if abs(value) >= 1e15 or 0 < abs(value) < 1:
-        return f"{value:.3g}"
-    digits = 0 if abs(value) >= 10_000 else 1 if abs(value) >= 100 else 2
-    return f"{value:,.{digits}f}".rstrip("0").rstrip(".") if digits else f"{value:,.0f}"
+@pass_context
+def _message(context: Context, text: str, zone: str, most: int | None = None) -> Markup:
+    """A report may be shared, so it does not give away the server's folders."""
+    text = redact(text)
+    if not context["served"]:
+        text = spelling.without_folders(text, context["folder"])
+    if most and len(text) > most:
+        text = f"{text[:most].rsplit(' ', 1)[0]}\N{HORIZONTAL ELLIPSIS}"
+    return spelling.prose(text, zone)
 
 
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+def _state_name(state: str) -> str:
+    return _STATE_NAMES.get(state, state)
 
 
-def percent(share: float) -> str:
-    """Rounded down, so that 100% means all."""
-    return f"{int(share * 1000 + 1e-9) / 10:g}%"
-
-
-def roughly(seconds: float) -> str:
-    """Spell a duration in its two largest units."""
-    unit = HOUR if seconds >= DAY else MINUTE if seconds >= HOUR else 1
-    return format_duration(seconds // unit * unit)
-
-
-def moment(when: datetime | float, zone: str) -> str:
-    local = _local(when, zone)
-    clock = "" if local.time() == time() else " %H:%M:%S" if local.second else " %H:%M"
-    return local.strftime(f"%Y-%m-%d{clock}")
-
-
-def between(start: datetime | float, end: datetime | float, zone: str) -> str:
-    """Spell a half-open range. One of whole days names its last day, not the day after."""
-    first, stop = _local(start, zone), _local(end, zone)
-    clock = "%H:%M:%S" if first.second or stop.second else "%H:%M"
-    if first.time() == stop.time() == time():
-        last = _local(stop.timestamp() - 1, zone).date()
-        return str(last) if last == first.date() else f"{first.date()} to {last}"
-    day = "" if first.date() == stop.date() else f"{stop.date()} "
-    return f"{first.date()} {first:{clock}} to {day}{stop:{clock}}"
-
-
-def _local(when: datetime | float, zone: str) -> datetime:
-    return (when if isinstance(when, datetime) else utc(when)).astimezone(ZoneInfo(zone))
+@pass_context
+def _readout(context: Context, cell: Cell, zone: str) -> str:
+    states = _state_name(cell.state)
+    if cell.buckets > 1:
+        states = "; ".join(f"{n:,} {_state_name(s)}" for s, n in reversed(cell.counts.items()))
+    rows, reason = spelling.counted(cell.rows, "row") if cell.buckets else "", cell.reason
+    # A page may have 30,000 cells, and few of their reasons hold a time or a path.
+    if ":" in reason or "/" in reason:
+        reason = _message(context, reason, zone).striptags()
+    parts = f"{spelling.between(cell.start, cell.end, zone)}: {states}", rows, reason
+    return " \N{MIDDLE DOT} ".join(filter(None, parts))
 
 
 def _source(stream: StreamConfig) -> str:
-    """Name the source without the server's folders, which a shared report should not give away."""
+    """Name the source without the server's folders."""
     if stream.path:
-        return stream.path if "://" in stream.path else stream.path.rstrip("/").rpartition("/")[2]
+        remote = "://" in stream.path.removeprefix("file://")
+        return stream.path if remote else stream.path.rstrip("/").rpartition("/")[2]
     what = stream.table or stream.subscription or stream.topic or "a query"
     return f"{what} on {stream.connection}"
 
 
-def _curve(steps: Sequence[Step]) -> dict[str, object]:
+def _curve(advice: Advice) -> dict[str, object]:
+    steps = advice.completeness
     return {
         "seconds": [step.delay_seconds for step in steps],
-        "labels": [roughly(step.delay_seconds) for step in steps],
+        "labels": [spelling.roughly(step.delay_seconds) for step in steps],
         "rows": [100 * step.row_share for step in steps],
         "buckets": [100 * step.bucket_share for step in steps],
+        "tips": [
+            (
+                f"Delay {format_duration(step.delay_seconds)}",
+                f"{wording.percent(step.row_share)} of rows",
+                f"{wording.percent(step.bucket_share)} of buckets are whole",
+            )
+            for step in steps
+        ],
+        "present": advice.present_delay_seconds,
+        "advised": advice.delay_seconds,
     }
+
+
+def _advice(advice: Advice) -> list[tuple[bool, str]]:
+    """Return what `advise` prints, as passages, and whether each must keep its layout."""
+    runs = groupby(wording.of_advice(advice), lambda line: not line or line.startswith(" "))
+    passages = ((laid_out, "\n".join(lines).strip("\n")) for laid_out, lines in runs)
+    return [(laid_out, dedent(text)) for laid_out, text in passages if text]
 
 
 @cache
@@ -106,17 +122,33 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    as_json = {"separators": (",", ":"), "allow_nan": False, "default": vars}
+    environment.policies["json.dumps_kwargs"] = as_json
     environment.filters.update(
-        {function.__name__: function for function in (number, counted, percent, roughly, moment)},
+        number=spelling.number,
+        counted=spelling.counted,
+        roughly=spelling.roughly,
+        spoken=spelling.spoken,
+        local=spelling.local,
+        moment=spelling.moment,
+        breakable=spelling.breakable,
+        abridged=spelling.abridged,
+        percent=wording.percent,
         duration=format_duration,
+        message=_message,
+        readout=_readout,
+        state_name=_state_name,
         source=_source,
         label=label_of,
         curve=_curve,
-        fields=vars,
-        redact=redact,
+        advice=_advice,
     )
     environment.globals.update(
-        between=between, stream_url=stream_url, RECENT_BUCKETS=RECENT_BUCKETS
+        between=spelling.between,
+        digits_apart=spelling.digits_apart,
+        stream_url=stream_url,
+        report_url=_report_url,
+        RECENT_BUCKETS=RECENT_BUCKETS,
+        SCRIPTS=SCRIPTS,
     )
     return environment

@@ -34,15 +34,14 @@ def write_report(
 ) -> None:
     """Write the report on these streams, or on all. Only `completeness` may query a source."""
     project = client._project
-    whole = overview(project, list(dict.fromkeys(streams)))
+    whole = overview(project, list(dict.fromkeys(streams)), since, until)
     shown, choice = whole.summaries[:_MOST_STREAMS], Choice(since=since, until=until)
-    sections = [
-        (
-            *detail(project, summary, choice, _limits(summary, _MOST_CHARTS // len(shown))),
-            measure(client, summary.stream.name) if completeness else None,
-        )
-        for summary in shown
-    ]
+    sections = []
+    for summary in shown:
+        name, limits = summary.stream.name, _limits(summary, _MOST_CHARTS // len(shown))
+        linked = [found.dimensions for found in whole.anomalies if found.stream == name]
+        drawn = detail(project, summary, replace(choice, also=linked), limits)
+        sections.append((*drawn, measure(client, name) if completeness else None))
     rows = [*(summary for summary, _, _ in sections), *whole.summaries[_MOST_STREAMS:]]
     style, script = ("\n".join(map(static, names)) for names in (STYLES, SCRIPTS))
     # The chart library's licence asks to travel with every copy.
@@ -54,7 +53,8 @@ def write_report(
         overview=replace(whole, summaries=rows),
         sections=sections,
         choice=choice,
-        in_report={summary.stream.name for summary in shown},
+        in_report={s.stream.name: found.charts if found else {} for s, found, _ in sections},
+        folder=project.site.base,
         now=project.clock.now(),
         style=style,
         script=script,

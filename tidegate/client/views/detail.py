@@ -1,6 +1,10 @@
 """One stream in full, within limits that keep a page quick and a report small."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidegate.client.health import UNDER_WAY
 from tidegate.client.project import Project
@@ -9,10 +13,10 @@ from tidegate.client.views.charts import Chart, charts
 from tidegate.client.views.overview import Summary
 from tidegate.client.views.series import Anomaly, Series
 from tidegate.errors import ConfigError, Damaged, suggest
-from tidegate.frames import NO_DIMENSIONS
+from tidegate.frames import DIMENSIONS, NO_DIMENSIONS
 from tidegate.steps import scoring
 from tidegate.steps.late.ranges import When
-from tidegate.store import ledger, notices, points
+from tidegate.store import StreamRecord, ledger, notices, points
 from tidegate.store.notices import Notice
 
 _CELLS, _ROWS = 370, 25
@@ -38,6 +42,14 @@ class Choice:
     series: str | None = None
     search: str = ""
     metric: str | None = None
+    also: Sequence[str] = ()
+    """Series that are listed and drawn whatever their rank, since links lead to them."""
+
+
+@dataclass(frozen=True)
+class Anomalies:
+    newest: list[Anomaly]
+    total: int
 
 
 @dataclass(frozen=True)
@@ -54,8 +66,9 @@ class Detail:
     charts: dict[str, list[Chart]]
     """By series."""
     metrics_left_out: list[str]
-    anomalies: list[Anomaly]
-    anomalies_total: int
+    anomalies: Anomalies
+    own_anomalies: dict[str, Anomalies]
+    """Those of each series that is drawn."""
     notices: list[Notice]
 
 
@@ -100,10 +113,14 @@ def _detail(project: Project, summary: Summary, choice: Choice, limits: Limits) 
             ranking = series.ranked(store, record, period.lo, period.hi, anomalies)
             listed, matching = series.matching(ranking, choice.search, limits.series_listed)
             keys, total = [found.key for found in listed[: limits.series_drawn]], len(ranking)
+            linked = [key for key in choice.also if key not in keys]
+            listed += series.among(ranking, linked)
+            keys = [*keys, *(found.key for found in listed if found.key in linked)]
             if choice.series is not None:
                 series.label_of(choice.series)
                 keys = [choice.series]
-        drawn = charts(store, record, entries, anomalies, keys, metrics) if entries and keys else {}
+        span = period.lo, period.hi
+        drawn = charts(store, record, span, entries, anomalies, keys, metrics) if keys else {}
         left_out = notices.recent(store, record.id, _ROWS)
     unusual = strip.unusual(grid, entries)
     return Detail(
@@ -117,7 +134,14 @@ def _detail(project: Project, summary: Summary, choice: Choice, limits: Limits) 
         series_total=total,
         charts=drawn,
         metrics_left_out=[metric for metric in stream.metrics if metric not in metrics],
-        anomalies=series.newest(record, anomalies, _ROWS),
-        anomalies_total=len(anomalies),
+        anomalies=_newest(record, anomalies),
+        own_anomalies={
+            key: _newest(record, anomalies.filter(pc.equal(anomalies[DIMENSIONS], key)))
+            for key in drawn
+        },
         notices=left_out,
     )
+
+
+def _newest(record: StreamRecord, anomalies: pa.Table) -> Anomalies:
+    return Anomalies(series.newest(record, anomalies, _ROWS), len(anomalies))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tidegate.client.health import Health
+from tidegate.client.listings import snap_range
 from tidegate.client.project import Project
 from tidegate.client.status import StreamStatus, statuses
 from tidegate.client.views import series, strip
@@ -12,6 +13,7 @@ from tidegate.errors import Damaged
 from tidegate.rules.settle import Entry
 from tidegate.steps import checks
 from tidegate.steps.checks import CheckState
+from tidegate.steps.late.ranges import When
 from tidegate.store import Store, StreamRecord, ledger, points, streams
 
 RECENT_BUCKETS = 30
@@ -68,10 +70,13 @@ def summaries(project: Project, names: Sequence[str] = ()) -> list[Summary]:
     return found
 
 
-def overview(project: Project, names: Sequence[str] = ()) -> Overview:
+def overview(
+    project: Project, names: Sequence[str] = (), since: When = None, until: When = None
+) -> Overview:
+    """`since` and `until` bound the anomalies, in each stream's own time."""
     found = _ranked(summaries(project, names))
     flagged = [summary.record for summary in found if summary.record and summary.status.anomalies]
-    anomalies, damage = _newest_anomalies(project.store(), flagged)
+    anomalies, damage = _newest_anomalies(project.store(), flagged, since, until)
     found = [s.with_damage(damage[s.stream.name]) if s.stream.name in damage else s for s in found]
     return Overview(_ranked(found), anomalies)
 
@@ -81,7 +86,7 @@ def _ranked(found: Sequence[Summary]) -> list[Summary]:
 
 
 def _newest_anomalies(
-    store: Store, records: Sequence[StreamRecord]
+    store: Store, records: Sequence[StreamRecord], since: When, until: When
 ) -> tuple[list[series.Anomaly], dict[str, Damaged]]:
     """Find the buckets in the ledger first, so that only their points are read.
 
@@ -89,7 +94,8 @@ def _newest_anomalies(
     """
     buckets: list[tuple[Entry, StreamRecord]] = []
     for record in records:
-        last = ledger.entries(store, record.id, where=[ledger.IS_ANOMALOUS], last=_MOST_ANOMALIES)
+        period, flagged = snap_range(record, since, until), [ledger.IS_ANOMALOUS]
+        last = ledger.entries(store, record.id, *period, where=flagged, last=_MOST_ANOMALIES)
         buckets += ((entry, record) for entry in last)
     found: list[series.Anomaly] = []
     damage: dict[str, Damaged] = {}

@@ -1,16 +1,23 @@
 """Lists a stream's series, to pick from, and its anomalies."""
 
 import json
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import filterfalse
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidegate.errors import ConfigError
 from tidegate.frames import DIMENSIONS, ROWS
 from tidegate.rules.labels import series_label
 from tidegate.store import Store, StreamRecord, blocks, points
+
+# Unicode does not take these apart into a letter and a mark.
+_STROKED = str.maketrans("øłđħ\N{LATIN SMALL LETTER DOTLESS I}", "oldhi")
 
 
 @dataclass(frozen=True)
@@ -50,10 +57,14 @@ class Anomaly:
 
 def label_of(key: str) -> str:
     """Spell dimension values for people, keeping NULL, the empty text and `null` apart."""
-    try:
-        return series_label(json.loads(key))
-    except (ValueError, AttributeError, RecursionError):
-        raise ConfigError("A series is named by a JSON object of its dimension values.") from None
+    return series_label(values_of(key))
+
+
+def values_of(key: str) -> dict[str, object]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(values := json.loads(key), dict):
+            return values
+    raise ConfigError("A series is named by a JSON object of its dimension values.")
 
 
 def ranked(store: Store, record: StreamRecord, lo: int, hi: int, anomalies: pa.Table) -> pa.Table:
@@ -72,17 +83,30 @@ def ranked(store: Store, record: StreamRecord, lo: int, hi: int, anomalies: pa.T
 
 def matching(ranking: pa.Table, search: str, most: int) -> tuple[list[Series], int]:
     """Return the first series whose labels hold every word of `search`, and how many do."""
-    if words := search.casefold().split():
-        labels = (label_of(key).casefold() for key in ranking[DIMENSIONS].to_pylist())
+    if words := _plain(search).replace(",", " ").split():
+        labels = (_plain(label_of(key)) for key in ranking[DIMENSIONS].to_pylist())
         fits = [all(word in label for word in words) for label in labels]
         ranking = ranking.filter(pa.array(fits, pa.bool_()))
     return [Series(*row.values()) for row in ranking.slice(0, most).to_pylist()], len(ranking)
+
+
+def among(ranking: pa.Table, keys: Sequence[str]) -> list[Series]:
+    found = ranking.filter(pc.is_in(ranking[DIMENSIONS], pa.array(keys, pa.string())))
+    return [Series(*row.values()) for row in found.to_pylist()]
 
 
 def newest(record: StreamRecord, anomalies: pa.Table, most: int) -> list[Anomaly]:
     """Take the last of a stream's anomalies, which are in time order, and turn them round."""
     last = anomalies.slice(max(0, len(anomalies) - most)).drop_columns(["revision", "anomaly"])
     return [Anomaly(record.name, record.config.timezone, **row) for row in last.to_pylist()][::-1]
+
+
+def _plain(text: str) -> str:
+    """Drop case and accents."""
+    if text.isascii():
+        return text.lower()
+    letters = unicodedata.normalize("NFKD", text.casefold()).translate(_STROKED)
+    return "".join(filterfalse(unicodedata.combining, letters))
 
 
 def _totals(dimensions: pa.Array, rows: pa.Array, anomalies: pa.Array) -> pa.Table:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby, pairwise
 from math import ceil
 
 from tidegate.client.listings import reason_of
@@ -12,8 +12,12 @@ from tidegate.rules.grid import Grid
 from tidegate.rules.settle import Entry, State
 
 UNREAD = "not read"
-# A cell that stands for several buckets shows the first of these that is among them.
-_TELLING = ("stale", State.GAP, State.WAITING, State.HELD, "late", "anomaly", State.COLLECTED)
+_LEAST_SHARE = 0.15
+# A cell that stands for several buckets is named by the first of these that is among them.
+_TELLING = (
+    *("stale", State.GAP, State.WAITING, State.HELD),
+    *("partial", "late", "anomaly", "revised", State.COLLECTED),
+)
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,33 @@ class Cell:
     end: int
     state: str
     buckets: int = 0
-    in_state: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many are in each state."""
     rows: int = 0
     reason: str = ""
+
+    @property
+    def layers(self) -> list[tuple[str, float, float]]:
+        """Each state's top and height, as shares. Even one bucket of many can be seen."""
+        if len(self.counts) <= 1:
+            return [(self.state, 0, 1)]
+        sizes = [max(count / self.buckets, _LEAST_SHARE) for count in self.counts.values()]
+        edges = pairwise(edge / sum(sizes) for edge in accumulate(sizes, initial=0.0))
+        return [
+            (state, round(top, 3), round(bottom - top, 3))
+            for state, (top, bottom) in zip(self.counts, edges, strict=True)
+        ]
 
 
 def shown_state(entry: Entry) -> str:
     if entry.stale_at is not None:
         return "stale"
+    if entry.partial and entry.state is State.COLLECTED:
+        return "partial"
     if entry.state is not State.COLLECTED:
         return entry.state
-    return "late" if entry.late_rows else "anomaly" if entry.anomalies else entry.state
+    marks = {"late": entry.late_rows, "anomaly": entry.anomalies, "revised": entry.revision > 1}
+    return next((name for name, applies in marks.items() if applies), entry.state)
 
 
 def counts(entries: Sequence[Entry]) -> dict[str, int]:
@@ -67,18 +87,17 @@ def unusual(grid: Grid, entries: Sequence[Entry]) -> list[Cell]:
     """Return the runs of buckets that were not simply collected, newest first."""
 
     def kind(entry: Entry) -> str | None:
-        plain = entry.state is State.COLLECTED and not (
-            entry.late_rows or entry.nonfinite or entry.incomplete or entry.stale_at
-        )
-        return None if plain and entry.revision == 1 else shown_state(entry)
+        state = shown_state(entry)
+        noted = entry.nonfinite or entry.incomplete or entry.revision != 1
+        return state if noted or state not in (State.COLLECTED, "anomaly") else None
 
     pieces = unbroken(grid, entries)
     return [_cell(list(run)) for p in pieces for key, run in groupby(p, kind) if key][::-1]
 
 
 def _cell(entries: Sequence[Entry]) -> Cell:
-    states = [shown_state(entry) for entry in entries]
-    state = next(state for state in _TELLING if state in states)
-    rows, telling = sum(entry.rows for entry in entries), entries[states.index(state)]
-    start, end = entries[0].start, entries[-1].end
-    return Cell(start, end, state, len(entries), states.count(state), rows, reason_of(telling))
+    found = counts(entries)
+    state = next(reversed(found))
+    telling = next(entry for entry in entries if shown_state(entry) == state)
+    start, end, rows = entries[0].start, entries[-1].end, sum(entry.rows for entry in entries)
+    return Cell(start, end, state, len(entries), found, rows, reason_of(telling))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tidegate.values.arrays import Floats
+from tidegate.values.arrays import Floats, Integers
 
 STRETCHES = 500
 MOST_POINTS = 3 * STRETCHES
@@ -26,13 +26,19 @@ def thin(value: Floats, excess: Floats) -> NDArray[np.intp]:
     return np.unique(np.concatenate([*kept, np.array([0, len(value) - 1])]))
 
 
-def merged(starts: NDArray[np.int64], ends: NDArray[np.int64], apart: float) -> list[list[int]]:
-    """Join the ranges, which are in order, that lie no more than `apart` from each other."""
-    if not len(starts):
-        return []
-    cuts = np.flatnonzero(starts[1:] - ends[:-1] > apart)
-    ranges: list[list[int]] = np.c_[starts[np.r_[0, cuts + 1]], ends[np.r_[cuts, -1]]].tolist()
-    return ranges
+def ranges(starts: Integers, stops: Integers, chosen: NDArray[np.bool_]) -> list[list[float]]:
+    """Return the runs of the chosen buckets. With too many, each stretch has its share of them."""
+    joined = chosen[1:] & chosen[:-1] & (starts[1:] == stops[:-1])
+    first, last = chosen & ~np.r_[False, joined], chosen & ~np.r_[joined, False]
+    if first.sum() <= STRETCHES:
+        return [list(run) for run in zip(starts[first].tolist(), stops[last].tolist(), strict=True)]
+    found = []
+    for part in np.array_split(np.arange(len(starts)), STRETCHES):
+        if len(some := part[chosen[part]]):
+            start, stop = int(starts[part[0]]), int(stops[part[-1]])
+            share = (stops[some] - starts[some]).sum() / (stop - start)
+            found.append([start, stop, float(f"{share:.3g}")])
+    return found
 
 
 def _lowest(stretch: NDArray[np.intp], score: Floats) -> NDArray[np.intp]:

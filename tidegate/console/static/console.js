@@ -33,7 +33,7 @@ async function load(box) {
     while ((response = await fetch(box.dataset.load, { method: "POST" })).status === 202) await pause(1);
     if (!response.ok) throw new Error(await response.text());
     box.replaceChildren(parsed(await response.text()));
-    drawCharts(box);
+    plots.drawWithin(box);
   } catch (error) {
     box.firstElementChild.textContent = `The curve could not be loaded: ${error.message}`;
   }
@@ -85,6 +85,3 @@ document.querySelectorAll("[data-watch]").forEach(watchJob);
 document.querySelectorAll("[data-load]").forEach(load);
 document.querySelectorAll("form#source").forEach(setUpSource);
 document.querySelectorAll("form#monitor").forEach(setUpMonitor);
-document.querySelectorAll(".picker [aria-current]").forEach((link) => {
-  link.closest("ul").scrollTop = link.offsetTop - 60;
-});

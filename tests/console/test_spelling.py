@@ -1,0 +1,68 @@
+import pytest
+
+from tidegate.console.spelling import (
+    abridged,
+    between,
+    digits_apart,
+    number,
+    prose,
+    without_folders,
+)
+
+NUMBERS = {
+    -0.0: "0",
+    0.0000734: "0.0000734",
+    1.08149: "1.081",
+    999.96: "1,000",
+    -1234567.8: "-1,234,568",
+    1e-30: "1e-30",
+}
+FOLDERS = {
+    "No file matches /srv/my shop/in/*.csv.": "No file matches in/*.csv.",
+    "'/mnt/a/b.csv' or file:///mnt/c/d.csv": "'b.csv' or d.csv",
+    "There is no folder /mnt/a/ yet": "There is no folder a/ yet",
+    "s3://b/srv/my shop/x and 31/10/2025": "s3://b/srv/my shop/x and 31/10/2025",
+}
+
+
+@pytest.mark.parametrize(("value", "text"), NUMBERS.items())
+def test_numbers(value, text):
+    assert number(value) == text
+
+
+def test_a_value_just_outside_its_band_is_told_from_it():
+    values = 1_000_000.004, 999_000, 1_000_000.001
+    spelt = [number(value, digits_apart(*values, None)) for value in values]
+    assert spelt == ["1,000,000.004", "999,000", "1,000,000.001"]
+
+
+def test_a_range_of_whole_days_names_its_last_day():
+    spring, zone = 1_710_046_800, "America/New_York"
+    assert between(spring, spring + 23 * 3600, zone) == "2024-03-10"
+    assert between(spring, spring + 47 * 3600, zone) == "2024-03-10 to 2024-03-11"
+    assert between(spring, spring + 3600, zone) == "2024-03-10 00:00 to 01:00"
+
+
+def test_a_repeated_midnight_is_no_whole_day():
+    midnight = 1_730_606_400
+    spelt = between(midnight, midnight + 3600, "America/Havana")
+    assert spelt == "2024-11-03 00:00 UTC-04:00 to 00:00 UTC-05:00"
+
+
+def test_a_message_has_local_times_except_in_commands_and_in_the_users_text():
+    at = "2024-03-01T00:00:00Z"
+    assert prose(f"<b> at {at}, not '{at}': `x --since {at} <i>`", "Asia/Kolkata") == (
+        f"&lt;b&gt; at 2024-03-01 05:30, not &#39;{at}&#39;: <code>x --since {at} &lt;i&gt;</code>"
+    )
+    assert prose("2024-13-01T00:00Z", "UTC") == "2024-13-01T00:00Z"
+
+
+@pytest.mark.parametrize(("message", "shared"), FOLDERS.items())
+def test_folders_are_left_out(message, shared):
+    assert without_folders(message, "/srv/my shop") == shared
+
+
+def test_long_labels_stay_apart_wherever_they_differ():
+    labels = [f"{'x' * 100}{a}{'y' * 100}{b}{'z' * 100}" for a in "ab" for b in "cd"]
+    short = {abridged(label, labels) for label in labels}
+    assert len(short) == 4 and max(map(len, short)) < 120
