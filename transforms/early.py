@@ -7,6 +7,7 @@ Without:       batches → Read ─┬→ Estimate → estimates
 They branch off ahead of the windows, whose holds would turn the watermark's leap into steps.
 """
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,11 +33,14 @@ from tidegate.steps.events.records import Estimate, Seen
 from tidegate.steps.events.settling import END
 from tidegate.store import StreamRecord
 from tidegate.store.retries import with_store
+from tidegate.transforms import counters
 from tidegate.transforms.coders import BatchCoder, JsonCoder, SeenCoder
 
 ESTIMATES = "estimates"
 
 _ALARM_AT = beam.DoFn.TimestampParam
+
+_log = logging.getLogger(__name__)
 
 
 class StoreEarlyReads(beam.PTransform):
@@ -154,8 +158,17 @@ class EstimateFn(beam.DoFn):
     ) -> Iterator[Estimate]:
         seen = element[1]
         if seen.read.kind == "early":
-            yield from learning.estimates(self._stream, seen, past.read())
+            yield from self._estimates(seen, list(past.read()))
         added.write(learning.remember(self._stream, seen, past, added.read() or 0))
+
+    def _estimates(self, seen: Seen, past: list[Seen]) -> list[Estimate]:
+        """A retry would fail again, and stop the points with it."""
+        try:
+            return list(learning.estimates(self._stream, seen, past))
+        except Exception:
+            _log.exception("%s: an early read has no estimates.", self._stream.name)
+            counters.failed_reads.inc()
+            return []
 
 
 def _just_before(second: int) -> Timestamp:

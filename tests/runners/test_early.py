@@ -1,8 +1,10 @@
 """Early reads and `complete_when` on Flink and on Prism."""
 
 import ast
+import json
 import time
 
+import apache_beam as beam
 import pytest
 
 from tests.events.support import drained, enrol, pushed
@@ -10,6 +12,7 @@ from tests.runners.support import rows_of, until
 from tests.runners.test_events import as_bytes, kept, lines, nudges, one_by_one, pausing_until
 from tests.transforms.rig import at
 from tidegate.clock import Clock, iso, parse_instant
+from tidegate.metrics import partials
 from tidegate.pipelines.events import StoreEvents
 from tidegate.store import early, open_store, totals
 from tidegate.transforms import CollectEvents
@@ -29,12 +32,17 @@ def test_pushed_events_are_read_on_time_and_after_a_leap(project, request, runne
     steps = [at("10:00"), [(at("10:30"), {"id": 1})] * 2, *nudges(at("10:40"), later)[:12]]
     steps += [*nudges(at("11:15"), later)[:12], [(at("10:40"), {"id": 2})], at("11:20")]
     steps += [at("13:07"), *nudges(at("13:07") + 1, later)[:12], [(at("10:50"), {"id": 3})]]
-    # The store's own steps race with the TestStream, which does not wait for them.
-    stored = pausing_until(lambda: totals.of_buckets(open_store(site), 1, [snap]))
+
+    def is_kept():
+        parts = totals.of_buckets(open_store(site), 1, [snap])[snap]
+        return sum(map(partials.rows, totals.to_merge(parts))) == 2
+
     collect = CollectEvents(interval="1h", delay="3h", early=["15m", "1h", "2h"], unique_key="id")
     with one_by_one(request.getfixturevalue(runner)) as pipeline:
-        events = pipeline | as_bytes(*steps) | stored
-        events | StoreEvents(site, Clock(at("11:15:30")), records["s"])
+        events = pipeline | as_bytes(*steps) | pausing_until(is_kept)
+        # A store is read by the clock, for which a TestStream does not wait.
+        first = events | beam.Filter(lambda message: json.loads(message).get("id") == 1)
+        first | StoreEvents(site, Clock(at("11:15:30")), records["s"])
         out = events | collect
         out.estimates | kept(tmp_path, "seen", lambda e: (e.start.hour, e.age_seconds, e.seen))
         out.points | kept(tmp_path, "points", lambda point: (point.start.hour, point.value))

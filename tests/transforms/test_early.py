@@ -1,6 +1,7 @@
 """Early reads and estimates in a pipeline that has no store."""
 
 import random
+from dataclasses import replace
 from datetime import timedelta
 
 import apache_beam as beam
@@ -15,6 +16,7 @@ from apache_beam.transforms.window import TimestampedValue
 from tests.transforms.rig import Script, at, brisk, hhmm, run
 from tidegate import ConfigError
 from tidegate.config.events import event_stream
+from tidegate.metrics.fill import gap_frame
 from tidegate.rules.settle import State
 from tidegate.sources.events.intake import Intake
 from tidegate.sources.events.versions import merger_of
@@ -205,6 +207,28 @@ def test_a_user_can_assert_on_estimates_that_have_learnt():
         out = events | WindowByPolicy(interval="1h", delay="10m", early=timedelta(minutes=1))
         found = out.estimates | beam.Map(lambda each: (each.seen, each.estimate))
         assert_that(found, equal_to([(3, None)] * 8 + [(3, 6)] * 4))
+
+
+def test_a_failure_to_estimate_is_counted_and_stops_no_point(monkeypatch):
+    monkeypatch.setattr(learning, "estimated", lambda *_: 1 / 0)
+    ran = run(Script().add("10:10").watermark("11:15"), CollectEvents(**EARLY))
+    assert (len(ran["points"]), ran["estimates"], ran.counters["failed_reads"]) == (1, [], 1)
+
+
+def test_an_outage_teaches_nothing_and_a_lost_bucket_is_listed():
+    runner, past = Runner(delay="45m", early="15m", dimensions=["shop"]), ListBag()
+    for number, seen in enumerate(hours(runner, 16)):
+        is_lost = number // 2 in (12, 15)
+        past.add(replace(seen, frame=gap_frame(runner.stream.parsed_metrics)) if is_lost else seen)
+    usual, lost = ([*learning.estimates(runner.stream, past[n], past[:n])] for n in (28, 30))
+    assert [30 < each.lower < each.upper < 50 for each in usual] == [True, True]
+    assert [(each.dimensions["shop"], each.seen) for each in lost] == [("a", 0), ("b", 0)]
+
+
+def test_ages_count_from_the_end_of_a_local_month():
+    runner = Runner(interval="1mo", timezone="Europe/Berlin", delay="3d", early="1d")
+    (seen,) = runner.add("2024-03-31T21:30").to("2024-04-01T22:00").to("2024-04-30T23:00").seen
+    assert (seen.read.end, seen.read.age_seconds) == (at("2024-03-31T22:00"), 24 * HOUR)
 
 
 def test_a_batch_has_no_estimates():

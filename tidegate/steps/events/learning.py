@@ -48,9 +48,10 @@ def remember(stream: StreamConfig, seen: Seen, past: Bag[Seen], added: int) -> i
 
 
 def estimates(stream: StreamConfig, new: Seen, past: Iterable[Seen]) -> Iterator[Estimate]:
-    """What is no older than the read may or may not have overtaken it, and so is left out."""
+    """A final value that is no older than the read races with it, and so is always left out."""
     read = new.read
-    known = _newest_first([new, *(each for each in past if each.read.read_at < read.read_at)])
+    earlier = (s for s in past if s.read.read_at < read.read_at or s.read.kind == "early")
+    known = _newest_first([new, *(s for s in earlier if s.read.read_at <= read.read_at)])
     entries = [_entry(each) for each in reversed(known) if each.read.kind == "published"]
     frames = {each.read: each.frame for each in known}
     reads = sound(stream, [*reversed(frames)], entries, [read])
