@@ -6,6 +6,7 @@ from tests.events.support import drained, enrol, ledger, pushed
 from tests.events.test_store import launch, message
 from tests.transforms.rig import Script, at, hhmm
 from tidegate.sources.events.intake import Intake
+from tidegate.steps import estimating
 from tidegate.steps.events import early, staging
 from tidegate.steps.events.settling import END
 from tidegate.store import open_store, streams, totals
@@ -48,6 +49,8 @@ def test_a_read_has_the_rows_of_every_shard_and_of_an_earlier_job(project, key, 
     job.keep("new#2", "10:30", {"id": 4, "amount": 100})
     assert not job.read("11:15", "11:20")
     assert (reads(project), ledger(project)) == ([("10:00", 15, [total])], [])
+    estimating.follow(job.store, job.record, at("11:20"))
+    assert [(e["age_seconds"], e["seen"]) for e in project.rows("estimates", "s")] == [(900, total)]
 
 
 @pytest.mark.parametrize(
