@@ -114,7 +114,8 @@ def _proven(
             proven[much, thin] = alike.sum(0) > proof * np.sqrt(np.square(alike).sum(0))
     size, seen = sizes[places, series], abs(now)
     took_off = np.fmax(size, (seen * past.mean(np.sign(seen)) / past.mean(seen))[last]) > _TAKE_OFF
-    return proven[(size > 0.5).astype(np.intp), series] | took_off[:, None]
+    free: NDArray[np.bool_] = proven[(size > 0.5).astype(np.intp), series] | took_off[:, None]
+    return free
 
 
 def _bounds(seen: Floats) -> tuple[Floats, NDArray[np.bool_]]:
