@@ -13,7 +13,7 @@ _REPLAYED, _MOST_KEPT = 176, 2_500
 
 def reached(policy: Policy, ages: Sequence[int], since: float, now: float) -> dict[Bucket, int]:
     """Return the buckets that reached an age in `(since, now]`, each with the latest of them."""
-    found = {}
+    found: dict[Bucket, int] = {}
     for age in sorted(ages):
         lo, hi = policy.snap_of(since - age), policy.snap_of(now - age)
         found |= dict.fromkeys(policy.buckets(lo, hi), age)

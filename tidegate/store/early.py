@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from sqlalchemy import delete, func, insert, select, tuple_, update
+from sqlalchemy import delete, insert, select, tuple_, update
 
 from tidegate import frames
 from tidegate.frames import DIMENSIONS, ROWS, SNAP
@@ -214,12 +214,10 @@ def _keys(row: Any) -> pa.Array | None:
 
 
 def _newest_roster(store: Store, stream_id: int) -> tuple[int, pa.Array | None]:
-    """Reads may outlive a damaged roster, whose number must not then be used again."""
     query = select(rosters).filter_by(stream_id=stream_id).order_by(rosters.c.number.desc())
     with store.read() as db:
         row = db.execute(query.limit(1)).first()
-        used = db.scalar(select(func.max(early.c.roster)).filter_by(stream_id=stream_id)) or 0
-    return (row.number, _keys(row)) if row and row.number >= used else (used, None)
+    return (row.number, _keys(row)) if row else (0, None)
 
 
 def _rosters(store: Store, stream_id: int, wanted: Sequence[Read]) -> dict[int, pa.Array]:
