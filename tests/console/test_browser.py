@@ -89,7 +89,8 @@ def test_a_reader_sees_markup_as_text_and_changes_nothing(page, served):
     expect(page.locator(".readout")).to_contain_text(re.compile("2024-02-20: gap.*no rows"))
     assert page.locator("main img").count() == 0 and page.evaluate("window.pwned") is None
 
-    assert page.locator("main button, main .button").count() == 0
+    buttons = page.locator("main button, main .button").all_inner_texts()
+    assert buttons == ["Show", "Zoom in", "Zoom out", "Reset zoom"]
     status = page.evaluate(
         "fetch('/streams/orders/reset', {method: 'POST', body: new URLSearchParams("
         "{confirm: 'orders'})}).then(answer => answer.status)"

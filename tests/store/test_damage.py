@@ -184,7 +184,8 @@ def test_a_page_that_is_the_first_to_meet_damage_shows_it_and_the_other_streams(
         web = TestClient(create_app(Client(project.config, now=day(50))), "http://127.0.0.1")
         text = web.get(page).raise_for_status().text
         assert page != "/" or "Recent anomalies</h2>" in text
-    assert ">failing</span>" in text and MEND in text and "No bucket has been read" not in text
+    assert ">failing</span>" in text and "No bucket has been read" not in text
+    assert MEND in text.replace("<code>", "`").replace("</code>", "`")
 
 
 def test_a_store_that_is_gone_does_not_pass_as_sound(project):
