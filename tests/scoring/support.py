@@ -84,5 +84,5 @@ class Given:
     def say(self, verdict, *numbers):
         wanted = set(map(self.snap, numbers))
         found = verdicts.anomalies(self.store, self.record, [(0, END)])
-        verdicts.record(self.store, self.record, verdict, [p for p in found if p[0] in wanted], NOW)
+        verdicts.record(self.store, self.record, verdict, [p for p in found if p[0] in wanted])
         return self.score()

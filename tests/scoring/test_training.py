@@ -54,7 +54,7 @@ def test_a_verdict_can_be_changed_and_goes_with_its_bucket(tmp_path):
     given = Given(tmp_path, detect=True).add([*CYCLE, 150, 100])
     assert given.say("dismissed", 30).flagged() == []
     named = [(given.snap(30), "row_count", "{}"), (given.snap(31), "row_count", "{}")]
-    verdicts.record(given.store, given.record, "confirmed", named, NOW)
+    verdicts.record(given.store, given.record, "confirmed", named)
     assert given.score().flagged() == [30]
     assert list(stored.load(given.store, given.record.id)) == named[:1]
     pruning.remove_buckets(given.store, given.record, given.snap(31), NOW)

@@ -22,7 +22,7 @@ def judge(store: Store, incident_id: int, verdict: Verdict, now: float) -> Incid
     with incidents.writing(store):
         incident = get(store, incident_id)
         if incident.verdict != verdict:
-            teach(store, incident := replace(incident, verdict=verdict), now)
+            teach(store, incident := replace(incident, verdict=verdict))
             incidents.save(store, incident, [(verdict, _SAID[verdict])], now)
         if verdict == "dismissed" and incident.resolved is None:
             ids = [member.stream_id for member in incident.members]
@@ -36,7 +36,7 @@ def get(store: Store, incident_id: int) -> Incident:
     raise ConfigError(f"There is no incident {incident_id}. `tidegate incidents` lists them.")
 
 
-def teach(store: Store, incident: Incident, now: float) -> None:
+def teach(store: Store, incident: Incident) -> None:
     """Pass an incident's verdict on to the model, for each anomaly in its buckets."""
     from tidegate.steps.scoring import verdicts as training
 
@@ -46,7 +46,7 @@ def teach(store: Store, incident: Incident, now: float) -> None:
         judged = verdicts.load(store, record.id)
         own = [p for p in judged if holds(incident.buckets, p[0])]
         own += training.anomalies(store, record, incident.buckets)
-        training.record(store, record, incident.verdict, own, now)
+        training.record(store, record, incident.verdict, own)
 
 
 def mute(store: Store, stream_id: int, until: int, reason: str, now: float) -> Mute:

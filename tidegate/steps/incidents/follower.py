@@ -155,7 +155,7 @@ def _apply(store: Store, news: Sequence[_Seen], now: float) -> None:
     for incident, happened in changes.values():
         incidents.save(store, incident, happened, now)
         if incident.verdict == "confirmed":
-            actions.teach(store, incident, now)
+            actions.teach(store, incident)
         for what, detail in happened:
             # A failure is logged by the step that meets it.
             if what in ENDS or (what == "opened" and incident.kind != "health"):

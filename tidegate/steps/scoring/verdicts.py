@@ -9,9 +9,7 @@ from tidegate.store import points as stored
 from tidegate.store.verdicts import Point, Seen, Verdict
 
 
-def record(
-    store: Store, record: StreamRecord, verdict: Verdict, points: Iterable[Point], now: float
-) -> None:
+def record(store: Store, record: StreamRecord, verdict: Verdict, points: Iterable[Point]) -> None:
     """Note a verdict, in place of any earlier one. The next scoring takes it in.
 
     A point that is no anomaly, and has had no verdict, is passed over.
