@@ -105,7 +105,9 @@ def replay(folder: Path, start: int, days: int, ages: list[str]) -> tuple[dict, 
     for number, (end, kind) in enumerate(sorted(faults)):
         while collector.now < end:
             collector.tick()
-        pq.write_table(flights.filter((ends != end) | (random.random(len(ends)) < KEPT[kind])), path)
+        pq.write_table(
+            flights.filter((ends != end) | (random.random(len(ends)) < KEPT[kind])), path
+        )
         age = branch(collector, folder, f"{number}.db", stream).age_when_flagged(end)
         pq.write_table(flights, path)
         flagged[kind].append(age / HOUR)
