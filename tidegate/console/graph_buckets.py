@@ -9,7 +9,7 @@ from tidegate.client.project import Project
 from tidegate.client.views.series import values_of
 from tidegate.console.spelling import local
 from tidegate.errors import ConfigError
-from tidegate.store import ledger, schema
+from tidegate.store import ledger
 
 MOST_ROWS = 10_000
 
@@ -61,7 +61,7 @@ def partial(
         return []
     span, zone = listings.snap_range(record, since, until), record.config.timezone
     entries = ledger.entries(
-        project.store(), record.id, *span, where=[schema.IS_PARTIAL], last=MOST_ROWS + 1
+        project.store(), record.id, *span, where=[ledger.IS_PARTIAL], last=MOST_ROWS + 1
     )
     _require_few(len(entries), "since or until")
     return [
