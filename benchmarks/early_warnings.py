@@ -89,9 +89,15 @@ def replay(folder: Path, start: int, days: int, ages: list[str]) -> tuple[dict, 
     flights, ends = flights.filter(near), (times[near] // HOUR + 1) * HOUR
     pq.write_table(flights, path := folder / "flights.parquet")
     stream = {
-        **{"path": path.name, "timestamp": "event_time", "arrival_column": "arrived_at"},
-        **{"interval": "1h", "timezone": "America/New_York", "detect": {"country": "US"}},
-        **{"delay": format_duration(DELAY), "early": ages, "history_start": iso(start - HISTORY)},
+        "path": path.name,
+        "timestamp": "event_time",
+        "arrival_column": "arrived_at",
+        "interval": "1h",
+        "timezone": "America/New_York",
+        "detect": {"country": "US"},
+        "delay": format_duration(DELAY),
+        "early": ages,
+        "history_start": iso(start - HISTORY),
     }
     Client(config := configure(folder, "main.db", stream), now=iso(start)).backfill()
     project = Project(config)

@@ -110,10 +110,10 @@ def _judged(store: Store, record: StreamRecord) -> list[Warned]:
         before = anomalies.just_before(stream.policy.grid, snap)
         again = [point for each in before for point in by_snap.get(each, ())]
         if own := anomalies.counting(store, record, memory.episode, snap, flagged, again):
-            point = anomalies.speaker(own)
-            metric = record.metrics[point["metric"]]
+            lead = anomalies.speaker(own)
+            metric = record.metrics[lead["metric"]]
             text = phrases.early_warning(
-                stream.policy.grid, point, len(own) - 1, adds_up=metric.formula.zero_when_empty
+                stream.policy.grid, lead, len(own) - 1, adds_up=metric.formula.zero_when_empty
             )
             found.append(Warned(snap, text))
     return found

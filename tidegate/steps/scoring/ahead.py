@@ -60,7 +60,7 @@ def outside(
             own = judge_metric(stream, panel, batch, metric, lessons.of(metric.name, batch), start)
             laid = [batch.laid(np.append(older, each), np.nan) for each in ranges[metric.name]]
             found.append((batch, start, own, np.array(laid)[:, :, start:]))
-            judged += np.count_nonzero(~np.isnan(laid[0]).all(axis=1))
+            judged += int((~np.isnan(laid[0])).any(axis=1).sum())
         out = sum(np.count_nonzero(_beyond(e, own.band, 1).any(axis=1)) for *_, own, e in found)
         # Among many series, some range always misses. Errors thin out as Laplace's do.
         stretch = 1 + np.log(max(1, judged / _FEW / max(out, 1))) / np.log(_MISSES)
