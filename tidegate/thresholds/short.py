@@ -56,7 +56,7 @@ def room(
 
     gross = np.float32(np.log(GROSS))
     fewest = np.clip(FEWEST * deviation / _NOISY, FEWEST, _MOST)
-    tight = np.clip(gross, fewest * deviation, _MOST * deviation)
+    tight = np.minimum(np.maximum(gross, fewest * deviation), _MOST * deviation)
     loose = np.maximum(gross, _MOST * deviation)
     regular = _regular(scale.forward(values), errors.far, calendar)
     # Buckets shorter than an hour are too many to afford a count's narrower band.
@@ -94,7 +94,8 @@ def _count_width(deviation: Floats, error: Floats) -> Floats:
     """The room on either side of a count. `error` is in proportion to the one that was likely."""
     deviation = deviation * w.mean(np.minimum(error, 5), 4, prior=1, weight=1) ** 0.25
     fewest = np.clip(COUNT_FEWEST * (deviation / COUNT_NOISY) ** 3, COUNT_FEWEST, _MOST)
-    result: Floats = np.clip(np.float32(np.log(COUNT_GROSS)), fewest * deviation, _MOST * deviation)
+    gross = np.float32(np.log(COUNT_GROSS))
+    result: Floats = np.minimum(np.maximum(gross, fewest * deviation), _MOST * deviation)
     return result
 
 
