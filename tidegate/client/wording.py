@@ -103,7 +103,9 @@ def of_replay(replay: Replay) -> list[str]:
 def _of_estimates(result: PolicyResult) -> list[str]:
     if not result.estimates:
         return ["There are too few buckets for early estimates."] * bool(result.stream.early)
-    table = [("age", "buckets", "rows seen", "estimates' error", "range held")]
+    table: list[tuple[str, ...]] = [
+        ("age", "buckets", "rows seen", "estimates' error", "range held")
+    ]
     table += [
         (format_duration(age), str(buckets), *map(percent, shares))
         for age, buckets, *shares in result.estimates

@@ -145,17 +145,17 @@ def _estimate(config: Path) -> None:
     Client(config, now=_ESTIMATED_END).backfill(EARLY)
     for age in stream.ages:
         Client(config, now=_ESTIMATED_END + timedelta(seconds=age)).collect(EARLY)
-    client, hour = Client(config, now=_MORNING_AFTER), {"since": start, "until": _ESTIMATED_END}
-    table = [("after", "landed", "estimate", "95% range")]
+    client = Client(config, now=_MORNING_AFTER)
+    table: list[tuple[str, ...]] = [("after", "landed", "estimate", "95% range")]
     table += [
         (
             format_duration(row["age_seconds"]),
             *(_number(row[name]) for name in ("seen", "estimate")),
             f"{_number(row['lower'])} to {_number(row['upper'])}",
         )
-        for row in client.estimates(EARLY, **hour).to_pylist()
+        for row in client.estimates(EARLY, since=start, until=_ESTIMATED_END).to_pylist()
     ]
-    (final,) = client.points(EARLY, **hour)["value"].to_pylist()
+    (final,) = client.points(EARLY, since=start, until=_ESTIMATED_END)["value"].to_pylist()
     table.append((format_duration(stream.delay), _number(final), "published", ""))
     _say(f"  The flights of {start:%H:%M} to {_ESTIMATED_END:%H:%M} on {start:%B %d}:")
     _say("", *aligned(table))

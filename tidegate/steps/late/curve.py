@@ -35,7 +35,8 @@ class Curve:
         some = slice(*np.searchsorted(evidence.snaps, [lo, hi]))
         snaps, self._rows = evidence.snaps[some], evidence.rows[some]
         # A delay counts from the snap, which is the bucket's end unless `latency` sets it back.
-        self._by_bucket = lateness = np.maximum(evidence.arrived[some] - snaps, 0)
+        lateness = np.maximum(evidence.arrived[some] - snaps, 0)
+        self._by_bucket: Integers = lateness
         order = np.argsort(lateness, kind="stable")
         self._lateness, self._taken = lateness[order], np.cumsum(self._rows[order])
         self.snaps, self._firsts = np.unique(snaps, return_index=True)

@@ -23,8 +23,16 @@ from tidegate.steps.late.ranges import When
 from tidegate.steps.late.simulation import simulate
 from tidegate.store import Store
 
-SETTINGS = ("delay", "backfill_policy", "on_newer_data", "wave", "wait", "max_wait")
-SETTINGS += ("early", "complete_when")
+SETTINGS = (
+    "delay",
+    "backfill_policy",
+    "on_newer_data",
+    "wave",
+    "wait",
+    "max_wait",
+    "early",
+    "complete_when",
+)
 """What a replay may change. Other settings would change the buckets themselves."""
 _OFF = {"wait": None, "max_wait": None, "early": (), "complete_when": None}
 
