@@ -15,8 +15,7 @@ from tidegate.store.early import Read
 from tidegate.store.records import StreamRecord
 from tidegate.store.schema import estimates
 
-HEAD = "estimates"
-"""The cursor whose `seq` is the number of the stream's newest estimates. It never falls."""
+HEAD = log.ESTIMATES
 
 SCHEMA = pa.schema(
     [

@@ -15,6 +15,8 @@ from tidegate.store.database import Store, upsert
 from tidegate.store.schema import changes, cursors
 
 SCORER = "scorer"
+ESTIMATES = "estimates"
+"""The cursor whose `seq` is the number of the stream's newest estimates. It never falls."""
 MISSED_BEFORE = "missed_before"
 """In a sink's state: buckets before this one were pruned while it was out of the file."""
 
