@@ -117,7 +117,8 @@ class Pattern:
         """Return all that a listing for these times meets, whether or not it is data."""
         if self._plain:
             return [single.entry] if (single := self.single()) else []
-        return self._list(self._tokens, self.date_codes and _Range(self.date_codes, spans, back, 0))
+        wanted = _Range(self.date_codes, spans, back, 0) if self.date_codes else None
+        return self._list(self._tokens, wanted)
 
     def period_of(self, location: str) -> Period | None:
         """Return the period of a location that the path itself spells, whatever it holds."""
