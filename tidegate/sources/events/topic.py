@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from tidegate.config.drivers import driver
 from tidegate.errors import ConfigError, SourceError
 from tidegate.objects import Changed
-from tidegate.sources.drivers import driver
 from tidegate.sources.kafka import EXACT_READS, KafkaConnection
 
 Offsets = dict[int, int]

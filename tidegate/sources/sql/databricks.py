@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from tidegate.config.drivers import driver
 from tidegate.config.fields import Secret, Text
 from tidegate.errors import ConfigError
-from tidegate.sources.drivers import driver
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
 from tidegate.sources.sql.warehouse import Warehouse, WarehouseConnection
 from tidegate.values.columns import Column, Kind

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from tidegate.config.drivers import driver
 from tidegate.config.fields import Duration, Secret, Text
 from tidegate.config.stream import Capabilities, StreamConfig
 from tidegate.errors import ConfigError, SourceError, describe
 from tidegate.rules.durations import HOUR, format_duration
-from tidegate.sources.drivers import driver
 from tidegate.sources.sql.mysql_dialect import MySQLDialect, column_of, to_array
 from tidegate.sources.sql.mysql_url import Address
 from tidegate.sources.sql.warehouse import (

@@ -1,20 +1,15 @@
 """PostgreSQL, through psycopg."""
 
-import socket
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import Field, field_validator
-
-from tidegate.config.fields import Duration, Secret, Text
-from tidegate.errors import ConfigError, SourceError, describe
+from tidegate.config.drivers import driver
+from tidegate.config.postgres import PostgresAccess, answering, explain
+from tidegate.errors import SourceError
 from tidegate.metrics.bins import HASH_DIGITS
 from tidegate.metrics.records import End
-from tidegate.rules.durations import HOUR, format_duration
-from tidegate.sources.drivers import driver
+from tidegate.rules.durations import format_duration
 from tidegate.sources.sql import reuse
 from tidegate.sources.sql.dialect import Dialect
 from tidegate.sources.sql.warehouse import (
@@ -57,7 +52,7 @@ _TYPES: dict[int, tuple[Kind, str]] = {
 }
 # SQLSTATE classes and codes: connection lost, rolled back, too many connections, shutting down.
 PASSING_STATES = ("08", "40", "53300", "57P")
-_LOCK_TIMEOUT, CANCELLED = "55P03", "57014"
+_LOCK_TIMEOUT = "55P03"
 _BATCH = 2000
 
 # With the stock 4 MB, the planner sorts a chunk's rows on disk rather than hash its groups.
@@ -158,26 +153,8 @@ class PostgresDialect(Dialect):
         return f"CAST(CAST({digits} AS BIT({4 * HASH_DIGITS})) AS BIGINT)"
 
 
-class PostgresConnection(WarehouseConnection):
+class PostgresConnection(PostgresAccess, WarehouseConnection):
     type: Literal["postgres"]
-    url: Text = Field(repr=False)
-    password: Secret | None = Field(default=None, repr=False)
-    lock_timeout: Annotated[Duration, Field(gt=0, le=48 * HOUR)] = 15
-    """How long a query may wait for a table that is locked."""
-
-    @field_validator("url")
-    @classmethod
-    def _libpq(cls, url: str) -> str:
-        scheme, separator, rest = url.partition("://")
-        if separator and scheme.partition("+")[0] in ("postgresql", "postgres"):
-            # libpq would take part of the password for the host, and print it in its error.
-            authority, _, tail = rest.partition("/")
-            if authority.count("@") > 1 or "@" in tail.partition("?")[0]:
-                raise ConfigError("Percent-encode @ and / in it, or use the setting password.")
-            return f"postgresql://{rest}"
-        if separator or "=" not in url:
-            raise ConfigError("Write it as postgresql://USER@HOST:PORT/DATABASE.")
-        return url
 
 
 @PostgresConnection.served_by
@@ -208,28 +185,14 @@ class Postgres(Warehouse[PostgresConnection]):
         return row[0] if row else None
 
     def _resume(self, connection: Any) -> None:
-        with _answering(connection, CONNECT_TIMEOUT):
+        with answering(connection, CONNECT_TIMEOUT):
             connection.execute("")
 
     def _connect(self) -> Any:
-        psycopg = driver("psycopg", "postgres")
-        defaults = {
-            "connect_timeout": CONNECT_TIMEOUT,
-            "fallback_application_name": "tidegate"
-            if reuse.current.get()
-            else f"tidegate {self.label}",
-            "client_encoding": "utf8",
-            # A server that vanishes is noticed in about two minutes, not two hours.
-            "keepalives_idle": 60,
-            "keepalives_interval": 10,
-            "keepalives_count": 6,
-        }
-        settings = defaults | psycopg.conninfo.conninfo_to_dict(self.config.url)
-        if self.config.password:
-            settings["password"] = self.config.password
+        name = "tidegate" if reuse.current.get() else f"tidegate {self.label}"
+        connection = self.config.connect(name, CONNECT_TIMEOUT)
         from tidegate.sources.sql.postgres_times import load_as_numbers
 
-        connection = psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
         load_as_numbers(connection)
         return connection
 
@@ -238,7 +201,7 @@ class Postgres(Warehouse[PostgresConnection]):
     ) -> Any:
         """Run a query under the time-outs. Its cursor holds all the rows, and no lock."""
         config = self.config
-        with _answering(connection, config.timeout + CONNECT_TIMEOUT):
+        with answering(connection, config.timeout + CONNECT_TIMEOUT):
             # Local to a transaction, so that nothing stays behind on a pooler's shared connection.
             connection.execute(
                 f"BEGIN READ ONLY; SET LOCAL statement_timeout = {config.timeout * 1000}; "
@@ -280,38 +243,7 @@ class Postgres(Warehouse[PostgresConnection]):
         return not any(word in str(error) for word in ("password", "does not exist", "pg_hba"))
 
     def _explain(self, error: Exception) -> str:
-        # The exception's own text adds a line of the SQL, with a caret under it.
-        report = getattr(error, "diag", None)
-        if report is None or not report.message_primary:
-            return describe(error)
-        hint = self._time_limit() if report.sqlstate == CANCELLED else report.message_hint
-        parts = (report.message_primary, report.message_detail, hint)
-        return describe(SourceError(" ".join(f"{part.rstrip('.')}." for part in parts if part)))
-
-
-@contextmanager
-def _answering(connection: Any, seconds: float) -> Iterator[None]:
-    """Cut off a server that has frozen: it enforces no time-out, and psycopg has none."""
-    expired = threading.Event()
-    # A copy, since the number of a socket that libpq has closed may be given to another.
-    with socket.socket(fileno=socket.dup(connection.fileno())) as line:
-
-        def cut() -> None:
-            expired.set()
-            with suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
-
-        timer = threading.Timer(seconds, cut)
-        timer.start()
-        try:
-            yield
-        except Exception:
-            if expired.is_set():
-                raise TimeoutError from None
-            raise
-        finally:
-            timer.cancel()
-            timer.join()
+        return explain(error, self._time_limit())
 
 
 def column_of(name: str, oid: int) -> Column:

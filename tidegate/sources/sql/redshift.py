@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from tidegate.config.drivers import driver
 from tidegate.config.fields import Port, Secret, Text
+from tidegate.config.postgres import CANCELLED
 from tidegate.errors import ConfigError, SourceError, describe
 from tidegate.metrics.bins import HASH_DIGITS
-from tidegate.sources.drivers import driver
 from tidegate.sources.sql.dialect import Dialect
-from tidegate.sources.sql.postgres import CANCELLED, PASSING_STATES, column_of, to_table
+from tidegate.sources.sql.postgres import PASSING_STATES, column_of, to_table
 from tidegate.sources.sql.warehouse import (
     CONNECT_TIMEOUT,
     Warehouse,

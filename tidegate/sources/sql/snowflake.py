@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from tidegate.config.drivers import driver
 from tidegate.config.fields import Port, Secret, Text
 from tidegate.errors import ConfigError
 from tidegate.metrics.bins import HASHES
-from tidegate.sources.drivers import driver
 from tidegate.sources.sql.dialect import MICROSECONDS, Dialect
 from tidegate.sources.sql.warehouse import (
     CONNECT_TIMEOUT,

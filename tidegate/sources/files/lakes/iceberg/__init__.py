@@ -1,6 +1,6 @@
 """Apache Iceberg. pyiceberg decodes the metadata, and only the modules below import it."""
 
-from tidegate.sources.drivers import driver
+from tidegate.config.drivers import driver
 from tidegate.sources.files.lakes.table import Snapshot, Table
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from tidegate import objects
+from tidegate.config.drivers import driver
 from tidegate.errors import SourceError, TidegateError, describe
-from tidegate.sources.drivers import driver
 from tidegate.sources.files.lakes.iceberg.storage import Files, Move
 from tidegate.sources.files.lakes.table import Snapshot, Table
 
