@@ -190,6 +190,9 @@ class Receiver(ThreadingHTTPServer):
     def handle_error(self, *_):
         """A client that timed out is gone before its answer."""
 
+    def respond(self, request, body):
+        return self.answer(body)
+
     def json(self):
         return [json.loads(body) for body in self.accepted]
 
@@ -210,9 +213,9 @@ def decode(body):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(self.headers)
-        answer = self.server.answer(body)
+        answer = self.server.respond(self, body)
         status, text, headers = (answer, "", {}) if isinstance(answer, int) else answer
         if status == 200:
             self.server.accepted.append(body)
@@ -221,6 +224,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(text.encode())
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -162,7 +162,14 @@ def test_two_sinks_never_share_a_cursor(tmp_path):
 HOOK = {"type": "webhook", "url": "http://127.0.0.1/hook"}
 PUSH = {"type": "prometheus", "url": "http://127.0.0.1/api/v1/write"}
 TABLE = {"type": "bigquery", "table": "d.t"}
+ROWS = {"type": "postgres", "connection": "duck", "table": "points"}
+KEYS = {"type": "anodot", "access_key": "a-key", "data_collection_key": "d-key"}
 WRONG = {
+    "SQL as a name": ([{**ROWS, "table": 'p"; DROP TABLE x'}], "lower-case letters"),
+    "a name that would be cut": ([{**ROWS, "table": "p" * 40}], "up to 39"),
+    "not PostgreSQL": ([ROWS], "of type duckdb, not postgres"),
+    "no address": ([KEYS], "url is required"),
+    "a path of the API": ([{**KEYS, "url": "http://127.0.0.1/api/v1/metrics"}], "you sign in"),
     "misspelt stream": ([{**OUT, "streams": "order"}], "Did you mean 'orders'"),
     "misspelt key": ([{**HOOK, "overdue": "1h"}], "Did you mean 'overdue_after'"),
     "same destination twice": ([HOOK, HOOK], "Give each a name"),

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.sinks import test_bigquery, test_parquet
+from tests.sinks import test_bigquery, test_parquet, test_postgres
 from tests.sinks.support import Killed, Rig, hour, kill_after
 from tests.store.fixture import FIXTURES
 from tests.support.days import OUT, backfilled, configure, copied, day, fill, whole
@@ -23,26 +23,35 @@ class Place:
     """A destination that several stores can be given."""
 
     def __init__(self, request, folder):
-        self.on_bigquery = request.param == "bigquery"
-        if self.on_bigquery:
+        self.kind, self.sections = request.param, {}
+        if self.kind == "bigquery":
             self.bigquery = bigquery = request.getfixturevalue("bigquery")
             self.table = f"{bigquery.dataset}.points"
             self.sink = {"type": "bigquery", "project": bigquery.project, "table": self.table}
             self.writes = BigQuerySink, "_run"
+        elif self.kind == "postgres":
+            self.url = request.getfixturevalue("postgres_url")
+            self.sink, self.sections = test_postgres.SINK, test_postgres.sections(self.url)
+            self.writes = pytest.importorskip("psycopg").Transaction, "__exit__"
         else:
             self.sink = {"type": "parquet", "path": str(folder / "shared")}
             self.writes = objects, "write_bytes"
 
     def rows(self):
-        if self.on_bigquery:
+        if self.kind == "bigquery":
             return test_bigquery.rows(self.bigquery)
+        if self.kind == "postgres":
+            return test_postgres.rows(self.url)
         return test_parquet.rows(self.sink["path"])
 
     def days(self):
         return [(row["stream"], str(row["start"].date()), row["value"]) for row in self.rows()]
 
 
-@pytest.fixture(params=["parquet", pytest.param("bigquery", marks=pytest.mark.service)])
+SERVED = [pytest.param(name, marks=pytest.mark.service) for name in ("bigquery", "postgres")]
+
+
+@pytest.fixture(params=["parquet", *SERVED])
 def place(request, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "BUCKETS_A_FILE", 2)
     monkeypatch.setattr(parquet, "FEWEST_POINTS", 3)
@@ -50,9 +59,10 @@ def place(request, tmp_path, monkeypatch):
 
 
 def test_a_second_store_is_refused_until_it_takes_over(place, tmp_path):
-    first, second = backfilled(Folder(tmp_path / "a"), 60, place.sink), Folder(tmp_path / "b")
+    first = backfilled(Folder(tmp_path / "a"), 60, place.sink, **place.sections)
+    second = Folder(tmp_path / "b")
     fill(second, 51, 60)
-    configure(second, place.sink)
+    configure(second, place.sink, **place.sections)
     for command in (["backfill"], ["collect", "--once"], ["retry", "s", "--hard-reset"]):
         assert "tidegate adopt s --sinks" in second.run(*command, now=day(60), status=1).err
     assert "from another store" in second.status(now=day(60))["error"]
@@ -72,7 +82,7 @@ def test_a_second_store_is_refused_until_it_takes_over(place, tmp_path):
 
 
 def test_a_refusal_stops_no_other_stream_and_a_rename_ends_it(place, tmp_path):
-    first, second = (Rig(tmp_path / name, place.sink) for name in "ab")
+    first, second = (Rig(tmp_path / name, place.sink, **place.sections) for name in "ab")
     first.live({0: 1})
     first.deliver_cleanly()
     second.live({0: 2})
@@ -111,7 +121,7 @@ def prune(rig, first):
 def test_a_rename_moves_even_pruned_points_and_survives_a_kill(
     place, tmp_path, monkeypatch, writes
 ):
-    rig = Rig(tmp_path, place.sink)
+    rig = Rig(tmp_path, place.sink, **place.sections)
     rig.live({0: 9}, "new")
     rig.live(dict.fromkeys(range(7), 1))
     rig.deliver_cleanly()
@@ -127,7 +137,7 @@ def test_a_rename_moves_even_pruned_points_and_survives_a_kill(
 
 
 def test_starting_over_keeps_what_the_store_has_pruned(place, tmp_path):
-    rig = Rig(tmp_path, place.sink)
+    rig = Rig(tmp_path, place.sink, **place.sections)
     rig.live(dict.fromkeys(range(7), 1))
     rig.deliver_cleanly()
     expected = rig.points()

@@ -25,11 +25,11 @@ def fill(project, first, stop):
     )
 
 
-def configure(project, *sinks, name="s", **settings):
+def configure(project, *sinks, name="s", connections=None, **settings):
     stream = {"connection": "db", "table": "rows", "timestamp": "ts", "interval": "1d"}
     project.configure(
         {name: {**stream, "history_start": day(0), **settings}},
-        connections={"db": {"type": "duckdb", "path": "db.duckdb"}},
+        connections={"db": {"type": "duckdb", "path": "db.duckdb"}, **(connections or {})},
         sinks=list(sinks),
     )
 

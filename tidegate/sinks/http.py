@@ -7,7 +7,7 @@ import requests
 import tenacity
 
 from tidegate.errors import TidegateError
-from tidegate.redaction import remember
+from tidegate.redaction import redact, remember
 from tidegate.sinks.settings import HttpSinkConfig
 
 ATTEMPTS = 3
@@ -35,6 +35,16 @@ class Endpoint:
     def post(
         self, body: bytes, final: Callable[[requests.Response], bool] = lambda _: False
     ) -> requests.Response:
+        return self.request("POST", self._config.url, body, {}, final)
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        final: Callable[[requests.Response], bool],
+    ) -> requests.Response:
         """Send the body, and again while the answer is 5xx or 429 and is not `final`."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda got: _worth_retrying(got) and not final(got)),
@@ -42,24 +52,25 @@ class Endpoint:
             wait=_pause,
             retry_error_callback=_answer,
         )
-        return retrying(self._send, self._config.url, body, self._headers)
+        return retrying(self._send, method, url, body, {**self._headers, **headers})
 
     def ask(self, url: str, form: Mapping[str, str]) -> requests.Response:
         """Post a form to another path of the same server, once."""
-        return self._send(url, form, {"User-Agent": "tidegate"})
+        return self._send("POST", url, form, {"User-Agent": "tidegate"})
 
     def explain(self, answer: requests.Response) -> str:
-        words = " ".join(answer.text[:300].split()) or answer.reason
+        # Masked before it is cut, since half a secret would not be recognised.
+        words = " ".join(redact(answer.text[:10_000])[:300].split()) or answer.reason
         return f"{self.host} answered {answer.status_code}: {words}"
 
     def _send(
-        self, url: str, body: bytes | Mapping[str, str], headers: Mapping[str, str]
+        self, method: str, url: str, body: bytes | Mapping[str, str], headers: Mapping[str, str]
     ) -> requests.Response:
         timeout = self._config.timeout
         try:
             # Following a redirect would turn the POST into a GET, whose 200 looks like success.
-            return self._session.post(
-                url, body, headers=headers, timeout=timeout, allow_redirects=False
+            return self._session.request(
+                method, url, data=body, headers=headers, timeout=timeout, allow_redirects=False
             )
         except requests.Timeout:
             raise TidegateError(f"{self.host} did not answer within {timeout}s.") from None

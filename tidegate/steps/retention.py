@@ -1,19 +1,18 @@
 """Prunes what is older than a stream's `retention`, short of all that is still needed."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from tidegate.config import digests
 from tidegate.config.site import Site
 from tidegate.errors import Fenced
 from tidegate.rules.durations import HOUR, Length, Months
 from tidegate.rules.grid import seconds_in
-from tidegate.rules.spans import END
 from tidegate.steps.delivery.targets import cursor_names
 from tidegate.steps.late import feed, recheck
-from tidegate.steps.scoring.backlog import Backlog, is_finished, training_reach
+from tidegate.steps.scoring import unscored
+from tidegate.steps.scoring.backlog import is_finished, training_reach
 from tidegate.store import Store, StreamRecord, jobs, ledger, log, pruning, streams
 
 CURSOR = "retention"
@@ -64,7 +63,7 @@ def _prune(site: Site, store: Store, record: StreamRecord, retention: Length, no
         return
     first, newest = stored
     kept = stream.policy.snap_of(max(since, stream.policy.bucket(first).end - 1))
-    scored = min(kept, newest, *_unscored(store, record))
+    scored = min(kept, newest, *(span.lo for span in unscored(store, record)))
     before = min(
         scored - (training_reach(stream) if stream.is_scored else 0),
         *(_first_owed(store, record, name) for name in cursor_names(site, stream)),
@@ -78,17 +77,6 @@ def _prune(site: Site, store: Store, record: StreamRecord, retention: Length, no
     if before > first:
         _mark_absent_sinks(store, record, before)
         pruning.remove_buckets(store, record, before, now)
-
-
-def _unscored(store: Store, record: StreamRecord) -> Iterator[int]:
-    """Yield the start of each run of buckets that the scorer has yet to turn to."""
-    backlog = Backlog.of(log.cursor(store, record.id, log.SCORER))
-    if backlog.settings != digests.bands(record.config):
-        yield -END
-    elif backlog.settings:
-        yield from (span.lo for span in backlog.stale)
-        changes = log.since(store, record.id, backlog.seq)
-        yield from (change.span.lo for change in changes if change.kind != "score")
 
 
 def _first_owed(store: Store, record: StreamRecord, sink: str) -> int:

@@ -24,6 +24,7 @@ class PrometheusSinkConfig(HttpSinkConfig, EstimateSinkConfig):
         {}
     )
     wait_for_history: bool = True
+    bands: bool = False
 
     @field_validator("prefix")
     @classmethod
@@ -36,6 +37,11 @@ class PrometheusSinkConfig(HttpSinkConfig, EstimateSinkConfig):
         from tidegate.sinks.prometheus.sink import PrometheusSink
 
         return PrometheusSink(self)
+
+    def open_bands(self, site: Site) -> Any:
+        from tidegate.sinks.prometheus.bands import PrometheusBands
+
+        return PrometheusBands(self)
 
     def open_estimates(self, site: Site, *, totals: bool) -> Any:
         from tidegate.sinks.prometheus.estimates import PrometheusEstimates

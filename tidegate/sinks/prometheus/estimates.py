@@ -38,7 +38,7 @@ class PrometheusEstimates(PrometheusSink):
                     own = remote_write.labels_of(config, name, metric, row["dimensions"], added)
                     for part, suffix in _SUFFIXES.items():
                         if row[part] is not None:
-                            values[_named(own, suffix)] = row[part]
+                            values[remote_write.ending_in(own, f":{suffix}")] = row[part]
                 refused, why = self._send_bucket([Sample(k, end, v) for k, v in values.items()])
                 if refused:
                     detail = f"{refused} sample(s) at {iso(end)} refused: {why}"
@@ -65,7 +65,3 @@ class PrometheusEstimates(PrometheusSink):
                 f"Give it an out_of_order_time_window that covers the stream's delay. {refusal}"
             )
         outbox.state["probed"] = True
-
-
-def _named(labels: Labels, suffix: str) -> Labels:
-    return tuple((k, f"{v}:{suffix}" if k == "__name__" else v) for k, v in labels)

@@ -81,6 +81,11 @@ def labels_of(
     return tuple(sorted(labels.items()))
 
 
+def ending_in(labels: Labels, ending: str) -> Labels:
+    """Name a series that goes with this one, such as its band."""
+    return tuple((name, text + ending if name == "__name__" else text) for name, text in labels)
+
+
 def _null_spelt(value: str | None) -> str:
     if value is None:
         return "(null)"

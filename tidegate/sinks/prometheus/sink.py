@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -21,8 +22,9 @@ from tidegate.rules import spans
 from tidegate.rules.spans import END, Span
 from tidegate.sinks.base import Outbox, Sink, seconds
 from tidegate.sinks.http import Endpoint, succeeded
+from tidegate.sinks.ordered import first_awaited, note_not_taken
 from tidegate.sinks.prometheus import PrometheusSinkConfig, remote_write
-from tidegate.sinks.prometheus.remote_write import Sample
+from tidegate.sinks.prometheus.remote_write import Labels, Sample
 
 SAMPLES_A_REQUEST = 5_000
 
@@ -42,6 +44,9 @@ class PrometheusSink(Sink[PrometheusSinkConfig]):
     before `through` have gained, and that are yet to be sent. `dimensions` has those that the
     stream began with."""
 
+    _endings: ClassVar[dict[str, str]] = {"value": ""}
+    """The columns that it sends, each with what that adds to the name of a series."""
+
     def __init__(self, config: PrometheusSinkConfig) -> None:
         super().__init__(config)
         self._endpoint = Endpoint(config, remote_write.HEADERS)
@@ -53,10 +58,9 @@ class PrometheusSink(Sink[PrometheusSinkConfig]):
     def deliver(self, outboxes: Sequence[Outbox]) -> None:
         for outbox in outboxes:
             self._resolve_doubt(outbox)
-            _catch_up(outbox)
+            self._catch_up(outbox)
             self._send_added(outbox)
-            until = _unfinished_history(outbox) if self.config.wait_for_history else END
-            for span, table in outbox.pieces(until):
+            for span, table in outbox.pieces(self._until(outbox)):
                 for buckets in self._requests(outbox, table):
                     self._send(outbox, buckets)
                 _advance(outbox, span.hi, 0)
@@ -65,6 +69,26 @@ class PrometheusSink(Sink[PrometheusSinkConfig]):
                     "Live points wait for the history, whose backfill failed. Run `tidegate retry "
                     f"{outbox.stream.name}`, or give the history up with wait_for_history: false."
                 )
+
+    def _catch_up(self, outbox: Outbox) -> None:
+        """Make new buckets pending, and record those that come too late."""
+        through = sent_through(outbox)
+        changes = [change for change in outbox.changes() if change.kind != "score"]
+        changed = [change.span for change in changes if change.kind != "extend"]
+        for change in changes:
+            if change.added and change.span.lo < through:
+                series = [(sorted(by), names) for by, names in change.added.items()]
+                added = outbox.state.setdefault("added", [])
+                added.append([change.span.lo, min(change.span.hi, through), series])
+                added.sort(key=itemgetter(0))
+        note_not_taken(outbox, changed, through, "Prometheus")
+        outbox.owe(spans.subtract(changed, [Span(-END, through)]))
+        outbox.seq = outbox.newest_seq
+
+    def _until(self, outbox: Outbox) -> int:
+        """Return the first bucket that has to wait."""
+        awaited = outbox.history_to_come if self.config.wait_for_history else []
+        return first_awaited(awaited, sent_through(outbox))
 
     def _send_added(self, outbox: Outbox) -> None:
         """Send the history of new series, and none of the samples that their buckets had."""
@@ -79,16 +103,28 @@ class PrometheusSink(Sink[PrometheusSinkConfig]):
             outbox.save()
 
     def _requests(self, outbox: Outbox, table: pa.Table) -> Iterator[list[Samples]]:
-        table = table.filter(table["value"].is_valid())
         name, added = outbox.stream.name, added_dimensions(outbox)
-        labels = cache(partial(remote_write.labels_of, self.config, name, added=added))
-        columns = (table[name].to_pylist() for name in ("metric", "dimensions", "value"))
-        rows = zip(seconds(table["end"]).tolist(), *columns, strict=True)
+
+        @cache
+        def labels(metric: str, key: str, ending: str) -> Labels:
+            own = remote_write.labels_of(self.config, name, outbox.metrics[metric], key, added)
+            return remote_write.ending_in(own, ending)
+
+        numbers = (table[column].cast(pa.float64()).to_pylist() for column in self._endings)
+        keys = (table[column].to_pylist() for column in ("metric", "dimensions"))
+        rows = (
+            (end, labels(metric, key, ending), value)
+            for end, metric, key, *own in zip(
+                seconds(table["end"]).tolist(), *keys, *numbers, strict=True
+            )
+            for ending, value in zip(self._endings.values(), own, strict=True)
+            if value is not None
+        )
         buckets: list[Samples] = []
         size = 0
         for end, group in groupby(rows, key=lambda row: row[0]):
             # `sum(x)` and `SUM(x)` are one series.
-            values = {labels(outbox.metrics[name], key): value for _, name, key, value in group}
+            values = {series: value for _, series, value in group}
             if buckets and size + len(values) > SAMPLES_A_REQUEST:
                 yield buckets
                 buckets, size = [], 0
@@ -197,28 +233,8 @@ def _is_refusal(answer: requests.Response) -> bool:
     return too_old or answer.status_code in _REFUSALS
 
 
-def _catch_up(outbox: Outbox) -> None:
-    """Make new buckets pending, and record those that come too late. Bands are not sent."""
-    through = outbox.state.get("through", -END)
-    changes = [change for change in outbox.changes() if change.kind != "score"]
-    changed = [change.span for change in changes if change.kind != "extend"]
-    for change in changes:
-        if change.added and change.span.lo < through:
-            series = [(sorted(by), names) for by, names in change.added.items()]
-            added = outbox.state.setdefault("added", [])
-            added.append([change.span.lo, min(change.span.hi, through), series])
-            added.sort(key=itemgetter(0))
-    grid = outbox.stream.policy.grid
-    for span in spans.subtract(changed, [Span(through, END)]):
-        count, (since, _) = spans.count(grid, [span]), outbox.starts(span)
-        detail = (
-            f"{count} bucket(s) from {iso(since)} changed after they or later ones were sent. "
-            "Prometheus takes no revisions, so it keeps what it had."
-        )
-        outbox.note(detail, count, f"behind/{outbox.seq}/{span.lo}")
-        outbox.not_taken += count
-    outbox.owe(spans.subtract(changed, [Span(-END, through)]))
-    outbox.seq = outbox.newest_seq
+def sent_through(outbox: Outbox) -> int:
+    return int(outbox.state.get("through", -END))
 
 
 def added_dimensions(outbox: Outbox) -> set[str]:
@@ -239,12 +255,6 @@ def _of_series(table: pa.Table, series: Sequence[tuple[list[str], list[str]]]) -
         named = pc.is_in(table["metric"], pa.array(names)).to_numpy()
         keep |= named & breakdowns.is_among(table, [frozenset(by)])
     return table.filter(keep)
-
-
-def _unfinished_history(outbox: Outbox) -> int:
-    """Return the first bucket of history that is unpublished, but could still be taken."""
-    left = spans.subtract(outbox.history_to_come, [Span(-END, outbox.state.get("through", -END))])
-    return left[0].lo if left else END
 
 
 def _after(outbox: Outbox, end: int) -> int:

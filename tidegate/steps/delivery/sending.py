@@ -155,10 +155,12 @@ class _Run:
 
         Whoever changed them may have found the lease taken, and left the rest to its holder.
         """
+        from tidegate.steps.delivery.bands import StoredBands
         from tidegate.steps.delivery.estimates import StoredEstimates
         from tidegate.steps.delivery.outbox import StoredOutbox
 
         kind = StoredEstimates if self.target.of_estimates else StoredOutbox
+        kind = StoredBands if self.target.of_bands else kind
         with self._turn(records[0].name, patient=self.kind.together) as lease:
             if lease is None:
                 return []
@@ -238,6 +240,8 @@ class _Run:
         config: Any = self.site.sink(self.target.index)
         if self.target.of_estimates:
             return config.open_estimates(self.site, totals=self.target.of_totals)
+        if self.target.of_bands:
+            return config.open_bands(self.site)
         return (config.open_totals if self.target.of_totals else config.open)(self.site)
 
     def _count(self, outbox: "Outbox", error: str | None) -> None:

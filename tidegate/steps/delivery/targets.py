@@ -16,7 +16,7 @@ from tidegate.sinks.owners import RENAMED_FROM
 from tidegate.sinks.settings import EstimateSinkConfig, IncidentSinkConfig, OwnSinkConfig
 from tidegate.steps.delivery.watch import audible, news, overdue
 from tidegate.steps.problems import Problem, problems
-from tidegate.store import Store, StreamRecord, estimates, incidents, ledger, log, mutes, streams
+from tidegate.store import Store, StreamRecord, incidents, ledger, log, mutes, streams
 
 _TRUE = {"true", "t", "yes", "y", "on", "1"}
 """The spellings that pydantic takes."""
@@ -45,6 +45,8 @@ class Target:
     """A sink that holds a copy has a second one for totals, which follows by its own cursor."""
     of_estimates: bool = False
     """So has a sink that asks for estimates. Such a cursor counts those, and not changes."""
+    of_bands: bool = False
+    """So has one that asks for bands, which come later than their points."""
 
     @property
     def alerts(self) -> bool:
@@ -66,11 +68,12 @@ class Target:
 
     def follows(self, stream: StreamConfig) -> bool:
         has_any = (stream.levels or not self.of_totals) and (stream.early or not self.of_estimates)
+        has_any = has_any and (stream.is_scored or not self.of_bands)
         return self.chooses(stream.name, stream.tags) and bool(has_any)
 
     def newest(self, store: Store, record: StreamRecord) -> int:
         """Return where its cursor stands once it is up to date."""
-        return log.cursor(store, record.id, estimates.HEAD).seq if self.of_estimates else record.seq
+        return log.cursor(store, record.id, log.ESTIMATES).seq if self.of_estimates else record.seq
 
     def hears(self, incident: Incident) -> bool:
         return (
@@ -99,9 +102,13 @@ def targets(site: Site) -> list[Target]:
                 _names(raw.get("kinds")) or KINDS, severities, kind.repeat_after
             )
         found.append(Target(index, kind, name, _names(raw.get("streams")), tags, after, chosen))
+        own = found[-1]
         if issubclass(kind, EstimateSinkConfig) and plain(raw.get("estimates")).lower() in _TRUE:
-            apart = replace(found[-1], name=f"{name} (estimates)", incidents=None)
+            apart = replace(own, name=f"{name} (estimates)", incidents=None)
             found.append(replace(apart, of_estimates=True))
+        has_bands = issubclass(kind, OwnSinkConfig) and "bands" in kind.model_fields
+        if has_bands and plain(raw.get("bands")).lower() in _TRUE:
+            found.append(replace(own, name=f"{name} (bands)", of_bands=True))
     copies = (target for target in found if target.kind.overwrites)
     return found + [replace(t, name=f"{t.name} (totals)", of_totals=True) for t in copies]
 
@@ -226,7 +233,7 @@ def backlog(
             # The totals that a stream once had still go with its name.
             return RENAMED_FROM in cursor.state
         owed = cursor.state.get("pending") or cursor.state.get("added")
-        head = cursors.get((record.id, estimates.HEAD), log.Cursor())
+        head = cursors.get((record.id, log.ESTIMATES), log.Cursor())
         if cursor.seq < (head.seq if target.of_estimates else record.seq) or cursor.error or owed:
             return True
         if not target.alerts:

@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 from tidegate.config import digests
+from tidegate.rules.spans import END, Span
 from tidegate.steps.scoring.backlog import CURSOR, Backlog
 from tidegate.store import Store, StreamRecord, jobs, log
 
-__all__ = ["behind", "has_bands", "score"]
+__all__ = ["behind", "has_bands", "score", "unscored"]
 
 
 def behind(store: Store, records: Collection[StreamRecord]) -> set[str]:
@@ -26,6 +27,17 @@ def behind(store: Store, records: Collection[StreamRecord]) -> set[str]:
 def has_bands(store: Store, record: StreamRecord) -> bool:
     """Whether the stream has been scored, and so needs clearing if `detect` is gone."""
     return bool(Backlog.of(log.cursor(store, record.id, CURSOR)).settings)
+
+
+def unscored(store: Store, record: StreamRecord) -> list[Span]:
+    """Return the buckets that the scorer has yet to turn to."""
+    backlog = Backlog.of(log.cursor(store, record.id, CURSOR))
+    if backlog.settings != digests.bands(record.config):
+        return [Span(-END, END)]
+    if not backlog.settings:
+        return []
+    changes = log.since(store, record.id, backlog.seq)
+    return [*backlog.stale, *(change.span for change in changes if change.kind != "score")]
 
 
 def score(store: Store, record: StreamRecord, now: float) -> None:
