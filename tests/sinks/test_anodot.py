@@ -7,10 +7,10 @@ from tests.sinks.anodot import ACCESS_KEY, BEARER, DATA_KEY, Anodot
 from tests.sinks.support import HOUR, ZERO, Killed, Rig, hour, kill_after
 from tests.sinks.test_prometheus import FOUR_HOURS_BACK
 from tests.support.days import backfilled, configure, day, fill
-from tidegate.sinks import http
+from tidegate.sinks import base, http
 from tidegate.sinks.anodot import sink as anodot
 from tidegate.sinks.anodot.api import Api
-from tidegate.store import JobState
+from tidegate.store import JobState, points
 
 
 @pytest.fixture
@@ -73,6 +73,22 @@ def test_a_gap_and_a_null_send_only_a_watermark_and_a_revision_nothing(rig, serv
     rig.repair({0: 7})
     assert (rig.deliver()[0].not_taken, kept(server), rig.behind()) == (1, [(0, 0)], set())
     assert "Anodot takes no revisions" in rig.notices()[0].detail
+
+
+def test_a_history_in_several_pieces_is_closed_once_all_of_it_is_sent(rig, server, monkeypatch):
+    monkeypatch.setattr(base, "_POINTS_A_PIECE", 1)
+    batches = points.batches
+
+    def by_bucket(*args, **only):
+        return (part.slice(n, 1) for part in batches(*args, **only) for n in range(len(part)))
+
+    monkeypatch.setattr(points, "batches", by_bucket)
+    rig.live({0: 1, 1: {}, 2: 2, 3: 3}, at=9)
+    server.fault = lambda path, body: "metrics?" in path and len(server.kept) == 2 and 401
+    assert rig.deliver()[0].error and closed(server) == []
+    server.fault = lambda path, body: None
+    rig.deliver_cleanly()
+    assert (kept(server), closed(server), rig.behind()) == ([(0, 1), (2, 2), (3, 3)], [4], set())
 
 
 def test_requests_are_full_and_streams_share_the_token_and_the_listing(rig, server):

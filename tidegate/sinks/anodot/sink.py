@@ -122,7 +122,7 @@ class AnodotSink(Sink[AnodotSinkConfig]):
         outbox.save()
         if not self.config.skip_refused:
             raise Refused(
-                f"Anodot refused {what} They are tried again, and later ones wait. "
+                f"Anodot refused {what} They are tried again, and hold the watermark back. "
                 "To go on without them, set skip_refused: true."
             )
 

@@ -159,8 +159,9 @@ class _Run:
         from tidegate.steps.delivery.estimates import StoredEstimates
         from tidegate.steps.delivery.outbox import StoredOutbox
 
-        kind = StoredEstimates if self.target.of_estimates else StoredOutbox
-        kind = StoredBands if self.target.of_bands else kind
+        kind: Callable[..., StoredOutbox] = StoredBands if self.target.of_bands else StoredOutbox
+        if self.target.of_estimates:
+            kind = StoredEstimates
         with self._turn(records[0].name, patient=self.kind.together) as lease:
             if lease is None:
                 return []
