@@ -91,7 +91,7 @@ def test_an_alert_keeps_its_start_and_holds_any_text(tmp_path, alertmanager):
     assert (len(summary), "<h" in summary) == (1000, False)
     assert alert["annotations"]["causes"] == 'shop.id="< !channel>" (50%)'
     assert alert["startsAt"].startswith("2024-03-01T00:00:00")
-    assert alert["generatorURL"] == "http://gate.example.com/streams/orders"
+    assert alert["generatorURL"] == "http://gate.example.com/incidents/1"
 
 
 def test_a_changed_severity_leaves_no_old_alert_even_after_a_kill(

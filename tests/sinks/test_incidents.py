@@ -43,7 +43,7 @@ def test_one_post_on_opening_and_one_on_resolving(rig, receiver):
 
     opening, resolution = receiver.json()
     assert opening.pop("id") != resolution.pop("id")
-    link = "https://gate.example.com/streams/orders"
+    link = "https://gate.example.com/incidents/1"
     assert opening == {
         "type": "incident",
         "status": "opened",
@@ -79,7 +79,8 @@ def test_an_incident_of_many_streams_is_posted_once_and_alerts_never(rig, receiv
     rig.deliver_cleanly()
     (post,) = receiver.json()
     assert post["text"].startswith("Incident 1 opened (warning): a, b, c and 2 more: ")
-    assert (post["streams"], post["link"]) == (list("abcde"), "https://gate.example.com/")
+    assert post["streams"] == list("abcde")
+    assert post["link"] == "https://gate.example.com/incidents/1"
     assert targets.cursor_names(rig.site, rig.record("a").config) == [], "retention would wait"
 
 

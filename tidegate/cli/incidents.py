@@ -9,7 +9,6 @@ import typer
 from tidegate.cli.options import Since, Stream, Streams, Tags, Until
 from tidegate.cli.output import Format, Listing
 from tidegate.errors import ConfigError
-from tidegate.rules.labels import series_label
 
 if TYPE_CHECKING:
     from tidegate.client.project import Project
@@ -102,13 +101,13 @@ def confirm(project: "Project", incident: _Id) -> None:
 
 def _list(project: "Project", out: Listing, rows: Sequence[dict[str, Any]]) -> None:
     from tidegate.client import incidents
+    from tidegate.rules import phrases
 
     if out.form is Format.PARQUET:
         out.tables([incidents.table(rows)])
         return
     for row in rows if out.for_people else ():
-        shares = (f"{series_label(c['dimensions'])} ({c['share']:.0%})" for c in row["causes"])
-        row["causes"] = "; ".join(shares)
+        row["causes"] = "; ".join(phrases.cause(**cause) for cause in row["causes"])
     known = project.streams()
     zones = {known[row["stream"]].timezone for row in rows if row["stream"] in known}
     out.rows(incidents.COLUMNS, rows, zones.pop() if len(zones) == 1 else "UTC")

@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from tidegate.client.api import Client
-from tidegate.console import forms, graph, metrics, pages
+from tidegate.console import forms, graph, incidents, metrics, pages
 from tidegate.console.access import SESSION_SECONDS, Access
 from tidegate.console.completeness import Curves
 from tidegate.console.guard import Guard
@@ -34,7 +34,7 @@ def create_app(client: Client) -> FastAPI:
     app.state.client, app.state.access, app.state.curves = client, Access(config), Curves(client)
     app.add_middleware(Guard, hosts=config.hosts, has_tokens=bool(config.tokens))
     app.mount("/static", StaticFiles(packages=[("tidegate.console", "static")]))
-    for routes in (router, pages.router, forms.router, graph.router):
+    for routes in (router, pages.router, incidents.router, forms.router, graph.router):
         app.include_router(routes)
     for kind in (HTTPException, RequestValidationError, TidegateError, Exception):
         app.add_exception_handler(kind, _show_error)

@@ -3,8 +3,11 @@
 from fastapi import APIRouter, Request, Response
 
 from tidegate.client import monitors
+from tidegate.client.health import Health
 from tidegate.client.views.detail import Choice, Limits, detail, is_busy
-from tidegate.client.views.overview import overview
+from tidegate.client.views.finding import Search
+from tidegate.client.views.front import front
+from tidegate.client.views.incidents import cases
 from tidegate.console.visit import Reader
 
 router = APIRouter()
@@ -13,8 +16,15 @@ _PATIENCE = 1.0
 
 
 @router.get("/")
-def streams(visit: Reader) -> Response:
-    return visit.page("overview.html", overview=overview(visit.project))
+def streams(
+    visit: Reader, search: str = "", tag: str = "", health: Health | None = None, page: int = 1
+) -> Response:
+    return visit.page(
+        "overview.html",
+        front=front(visit.project, Search(search, tag), health, page),
+        query={"search": search, "tag": tag, "health": health},
+        now=visit.project.clock.now(),
+    )
 
 
 @router.get("/streams/{name}")
@@ -39,6 +49,8 @@ def stream(
         busy=busy,
         choice=choice,
         detail=found,
+        cases=[case for case in cases(project, only_open=True) if case.concerns(name)],
+        now=project.clock.now(),
         editable=summary.record and monitors.is_editable(project, summary.record),
     )
 

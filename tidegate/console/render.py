@@ -17,6 +17,7 @@ from tidegate.client.views.strip import Cell
 from tidegate.config.stream import StreamConfig
 from tidegate.console import spelling
 from tidegate.redaction import redact
+from tidegate.rules import phrases
 from tidegate.rules.durations import format_duration
 from tidegate.steps.late.advice import Advice
 
@@ -37,6 +38,10 @@ def static(name: str) -> str:
 
 def stream_url(name: str, page: str = "", **query: object) -> str:
     return f"/streams/{quote(name, safe='')}{page and '/'}{page}{_query(query)}"
+
+
+def _page_url(path: str, **query: object) -> str:
+    return f"{path}{_query(query)}"
 
 
 def _report_url(name: str, **query: object) -> str:
@@ -147,6 +152,8 @@ def _environment() -> Environment:
         between=spelling.between,
         digits_apart=spelling.digits_apart,
         stream_url=stream_url,
+        page_url=_page_url,
+        cause_in_words=phrases.cause,
         report_url=_report_url,
         RECENT_BUCKETS=RECENT_BUCKETS,
         SCRIPTS=SCRIPTS,

@@ -10,14 +10,16 @@ from pathlib import Path
 from tidegate import objects
 from tidegate.client.api import Client
 from tidegate.client.views.detail import Choice, Limits, detail
-from tidegate.client.views.overview import Summary, overview
+from tidegate.client.views.finding import page_of
+from tidegate.client.views.incidents import cases
+from tidegate.client.views.overview import Summary, overview, summaries
 from tidegate.config.fields import is_url
 from tidegate.console.completeness import measure
 from tidegate.console.render import SCRIPTS, STYLES, render, static
 from tidegate.errors import TidegateError
 from tidegate.steps.late.ranges import When
 
-_MOST_STREAMS, _MOST_CHARTS, _MOST_SERIES = 40, 120, 20
+_MOST_STREAMS, _MOST_CHARTS, _MOST_SERIES, _MOST_INCIDENTS = 40, 120, 20, 25
 # Nobody waits for a report as for a page, so it takes in a year of 5-minute buckets, or of
 # 10,000 daily series.
 _MOST_BUCKETS, _MOST_POINTS = 110_000, 4_000_000
@@ -34,7 +36,12 @@ def write_report(
 ) -> None:
     """Write the report on these streams, or on all. Only `completeness` may query a source."""
     project = client._project
-    whole = overview(project, list(dict.fromkeys(streams)), since, until)
+    whole = overview(project, summaries(project, list(dict.fromkeys(streams))), since, until)
+    incidents = [
+        case
+        for case in cases(project)
+        if (not streams or case.concerns(*streams)) and case.overlaps(since, until)
+    ]
     shown, choice = whole.summaries[:_MOST_STREAMS], Choice(since=since, until=until)
     sections = []
     for summary in shown:
@@ -51,6 +58,7 @@ def write_report(
         served=False,
         may_edit=False,
         overview=replace(whole, summaries=rows),
+        cases=page_of(incidents, size=_MOST_INCIDENTS),
         sections=sections,
         choice=choice,
         in_report={s.stream.name: found.charts if found else {} for s, found, _ in sections},

@@ -9,6 +9,7 @@ from tidegate.rules.labels import series_label
 from tidegate.rules.levels import MARK
 
 _LONGEST_NAME = 120
+_EARLY = "Early warning:"
 
 
 def anomaly(grid: Grid, point: Mapping[str, Any]) -> str:
@@ -24,7 +25,23 @@ def early_warning(grid: Grid, point: Mapping[str, Any], others: int, *, adds_up:
         said.append("The rows are either missing or late.")
     if others:
         said.append(f"That bucket has {others:,} more such estimate{'s' * (others > 1)}.")
-    return " ".join(["Early warning:", *said])
+    return " ".join([_EARLY, *said])
+
+
+def is_about(text: str, metric: str, key: str) -> bool:
+    """Whether a text starts with an `anomaly` or an `early_warning` of this metric and series."""
+    subject = _subject(metric, key)
+    return text.startswith((f"{subject} was ", f"{_EARLY} {subject} is "))
+
+
+def cause(dimensions: Mapping[str, object], share: float, *, quoted: bool = False) -> str:
+    return f"{short(series_label(dimensions, quoted=quoted))} ({share:.0%})"
+
+
+def _subject(metric: str, key: str) -> str:
+    values = json.loads(key)
+    series = short(series_label(values, quoted=True))
+    return short(metric) + (f" ({series})" if MARK in values else series and f" where {series}")
 
 
 def _is_low(point: Mapping[str, Any]) -> bool:
@@ -32,13 +49,10 @@ def _is_low(point: Mapping[str, Any]) -> bool:
 
 
 def _outside(grid: Grid, point: Mapping[str, Any], what: str) -> str:
-    values = json.loads(point["dimensions"])
-    series = short(series_label(values, quoted=True))
-    series = f" ({series})" if MARK in values else series and f" where {series}"
     side, bound = ("below", point["lower"]) if _is_low(point) else ("above", point["upper"])
     expected = "" if point["expected"] is None else f" (expected {number(point['expected'])})"
     return (
-        f"{short(point['metric'])}{series} {what} for "
+        f"{_subject(point['metric'], point['dimensions'])} {what} for "
         f"{when(grid, point['start'].timestamp())}, {side} {number(bound)}{expected}."
     )
 

@@ -6,11 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
-from urllib.parse import quote
 
 from tidegate.config.site import Site
+from tidegate.rules import phrases
 from tidegate.rules.incidents import Incident
-from tidegate.rules.labels import series_label
 from tidegate.sinks.http import Endpoint
 from tidegate.sinks.settings import IncidentSinkConfig
 
@@ -71,9 +70,7 @@ class IncidentSink(ABC, Generic[C]):
         self.endpoint.close()
 
     def link(self, incident: Incident) -> str | None:
-        """Return the page of the incident's stream, or the overview if it has several."""
-        page = f"streams/{quote(incident.streams[0], '')}" if len(incident.streams) == 1 else ""
-        return self._console and f"{self._console}/{page}"
+        return self._console and f"{self._console}/incidents/{incident.id}"
 
 
 def streams_in_words(incident: Incident) -> str:
@@ -81,12 +78,7 @@ def streams_in_words(incident: Incident) -> str:
 
 
 def causes_in_words(incident: Incident) -> str:
-    return _first_few(
-        [
-            f"{series_label(cause['dimensions'], quoted=True)} ({cause['share']:.0%})"
-            for cause in incident.causes
-        ]
-    )
+    return _first_few([phrases.cause(**cause, quoted=True) for cause in incident.causes])
 
 
 def _first_few(names: Sequence[str]) -> str:

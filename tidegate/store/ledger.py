@@ -1,6 +1,6 @@
 """The ledger: a row for every bucket that has been read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -100,6 +100,31 @@ def entries(
         rows = db.execute(query.where(*where) if where else query, {"id": stream_id, **bounds})
         found = [_entry(row) for row in rows]
     return found[::-1] if last else found
+
+
+def newest(
+    store: Store,
+    stream_ids: Collection[int],
+    count: int,
+    lo: int | None = None,
+    hi: int | None = None,
+    *,
+    where: Sequence[Any] = (),
+) -> dict[int, list[Entry]]:
+    """Return the last so many `entries` of each of these streams, in one query."""
+    own = (ledger.c.stream_id == streams.c.id, ledger.c.snap < (END if hi is None else hi), *where)
+    lo = -END if lo is None else lo
+    first = select(ledger.c.snap).where(*own, ledger.c.snap >= lo).correlate(streams)
+    cut = first.order_by(ledger.c.snap.desc()).offset(count - 1).limit(1).scalar_subquery()
+    # An outer join, so that each stream's cut is found once and not for each of its rows.
+    joined = streams.outerjoin(ledger, and_(*own, ledger.c.snap >= func.coalesce(cut, lo)))
+    query = select(*_COLUMNS, streams.c.id).select_from(joined).where(streams.c.id.in_(stream_ids))
+    found: dict[int, list[Entry]] = {stream_id: [] for stream_id in stream_ids}
+    with store.read() as db:
+        for row in db.execute(query.order_by(ledger.c.snap)):
+            if row.snap is not None:
+                found[row.id].append(_entry(row))
+    return found
 
 
 def published(

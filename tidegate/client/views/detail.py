@@ -1,7 +1,7 @@
 """One stream in full, within limits that keep a page quick and a report small."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ from tidegate.client.views.overview import Summary
 from tidegate.client.views.series import Anomaly, Series
 from tidegate.errors import ConfigError, Damaged, suggest
 from tidegate.frames import DIMENSIONS, NO_DIMENSIONS
-from tidegate.steps import scoring
+from tidegate.steps import checks, scoring
 from tidegate.steps.late.ranges import When
 from tidegate.store import StreamRecord, ledger, notices, points
 from tidegate.store.notices import Notice
@@ -84,6 +84,8 @@ def detail(
     project: Project, summary: Summary, choice: Choice, limits: Limits
 ) -> tuple[Summary, Detail | None]:
     """A stream has no detail if nothing was written for it, or if its summary tells of damage."""
+    if summary.record:
+        summary = replace(summary, checks=checks.states(project.store(), summary.record))
     try:
         return summary, _detail(project, summary, choice, limits)
     except Damaged as error:

@@ -1,5 +1,6 @@
 """Every stream in a row, and the newest anomalies of them all."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,6 @@ from tidegate.client.views import series, strip
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Damaged
 from tidegate.rules.settle import Entry
-from tidegate.steps import checks
 from tidegate.steps.checks import CheckState
 from tidegate.steps.late.ranges import When
 from tidegate.store import Store, StreamRecord, ledger, points, streams
@@ -26,9 +26,11 @@ class Summary:
     """As it is stored, or as it is configured if nothing was written for it yet."""
     record: StreamRecord | None
     status: StreamStatus
-    recent: list[strip.Cell]
-    recent_anomalies: int
+    recent: Sequence[strip.Cell] = ()
+    recent_anomalies: int = 0
+    """Only an overview has these two."""
     checks: Sequence[CheckState] = ()
+    """Only a stream's detail has these."""
     unreadable: bool = False
     """Whether damage kept some of its points off the page."""
 
@@ -56,33 +58,40 @@ class Overview:
 
 
 def summaries(project: Project, names: Sequence[str] = ()) -> list[Summary]:
-    store, found = project.store(), []
-    with store.read():
-        stored = streams.everything(store)
-        for status in statuses(project, names):
-            record = stored.get(status.stream)
-            stream = record.config if record else project.stream(status.stream)
-            recent = ledger.entries(store, record.id, last=RECENT_BUCKETS) if record else []
-            judged = [entry.anomalies for entry in recent if entry.published]
-            cells = strip.cells(stream.policy.grid, recent, RECENT_BUCKETS)
-            checked = checks.states(store, record) if record else []
-            found.append(Summary(stream, record, status, cells, sum(judged), checked))
-    return found
+    with (store := project.store()).read():
+        stored, found = streams.everything(store), statuses(project, names)
+    return [
+        Summary(record.config, record, status)
+        if (record := stored.get(status.stream))
+        else Summary(project.config.streams[status.stream], None, status)
+        for status in found
+    ]
 
 
 def overview(
-    project: Project, names: Sequence[str] = (), since: When = None, until: When = None
+    project: Project, some: Sequence[Summary], since: When = None, until: When = None
 ) -> Overview:
     """`since` and `until` bound the anomalies, in each stream's own time."""
-    found = _ranked(summaries(project, names))
+    store = project.store()
+    recent = ledger.newest(store, [s.record.id for s in some if s.record], RECENT_BUCKETS)
+    found = [_with_recent(s, recent[s.record.id]) if s.record else s for s in some]
     flagged = [summary.record for summary in found if summary.record and summary.status.anomalies]
-    anomalies, damage = _newest_anomalies(project.store(), flagged, since, until)
+    anomalies, damage = _newest_anomalies(store, flagged, since, until)
     found = [s.with_damage(damage[s.stream.name]) if s.stream.name in damage else s for s in found]
-    return Overview(_ranked(found), anomalies)
+    return Overview(ranked(found), anomalies)
 
 
-def _ranked(found: Sequence[Summary]) -> list[Summary]:
+def ranked(found: Sequence[Summary]) -> list[Summary]:
+    """Put first those that need attention."""
     return sorted(found, key=lambda summary: (summary.health.rank, summary.title.casefold()))
+
+
+def _with_recent(summary: Summary, recent: Sequence[Entry]) -> Summary:
+    return replace(
+        summary,
+        recent=strip.cells(summary.stream.policy.grid, recent, RECENT_BUCKETS),
+        recent_anomalies=sum(entry.anomalies for entry in recent if entry.published),
+    )
 
 
 def _newest_anomalies(
@@ -92,11 +101,12 @@ def _newest_anomalies(
 
     Also return, by stream, the damage that hid some.
     """
-    buckets: list[tuple[Entry, StreamRecord]] = []
+    by_period, last = defaultdict(list), dict[int, list[Entry]]()
     for record in records:
-        period, flagged = snap_range(record, since, until), [ledger.IS_ANOMALOUS]
-        last = ledger.entries(store, record.id, *period, where=flagged, last=_MOST_ANOMALIES)
-        buckets += ((entry, record) for entry in last)
+        by_period[snap_range(record, since, until)].append(record.id)
+    for period, ids in by_period.items():
+        last |= ledger.newest(store, ids, _MOST_ANOMALIES, *period, where=[ledger.IS_ANOMALOUS])
+    buckets = [(entry, record) for record in records for entry in last[record.id]]
     found: list[series.Anomaly] = []
     damage: dict[str, Damaged] = {}
     # One noisy stream must not push all the others off the list.

@@ -1,23 +1,19 @@
 """Lists a stream's series, to pick from, and its anomalies."""
 
 import json
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import filterfalse
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidegate.client.views.finding import Search
 from tidegate.errors import ConfigError
 from tidegate.frames import DIMENSIONS, ROWS
 from tidegate.rules.labels import series_label
 from tidegate.store import Store, StreamRecord, blocks, points
-
-# Unicode does not take these apart into a letter and a mark.
-_STROKED = str.maketrans("øłđħ\N{LATIN SMALL LETTER DOTLESS I}", "oldhi")
 
 
 @dataclass(frozen=True)
@@ -83,9 +79,8 @@ def ranked(store: Store, record: StreamRecord, lo: int, hi: int, anomalies: pa.T
 
 def matching(ranking: pa.Table, search: str, most: int) -> tuple[list[Series], int]:
     """Return the first series whose labels hold every word of `search`, and how many do."""
-    if words := _plain(search).replace(",", " ").split():
-        labels = (_plain(label_of(key)) for key in ranking[DIMENSIONS].to_pylist())
-        fits = [all(word in label for word in words) for label in labels]
+    if (wanted := Search(search)).words:
+        fits = [wanted.finds(label_of(key)) for key in ranking[DIMENSIONS].to_pylist()]
         ranking = ranking.filter(pa.array(fits, pa.bool_()))
     return [Series(*row.values()) for row in ranking.slice(0, most).to_pylist()], len(ranking)
 
@@ -99,14 +94,6 @@ def newest(record: StreamRecord, anomalies: pa.Table, most: int) -> list[Anomaly
     """Take the last of a stream's anomalies, which are in time order, and turn them round."""
     last = anomalies.slice(max(0, len(anomalies) - most)).drop_columns(["revision", "anomaly"])
     return [Anomaly(record.name, record.config.timezone, **row) for row in last.to_pylist()][::-1]
-
-
-def _plain(text: str) -> str:
-    """Drop case and accents."""
-    if text.isascii():
-        return text.lower()
-    letters = unicodedata.normalize("NFKD", text.casefold()).translate(_STROKED)
-    return "".join(filterfalse(unicodedata.combining, letters))
 
 
 def _totals(dimensions: pa.Array, rows: pa.Array, anomalies: pa.Array) -> pa.Table:

@@ -1,8 +1,7 @@
 """A change and its causes, as one line."""
 
-from tidegate.causes import Cause, Change
-from tidegate.rules.labels import series_label
-from tidegate.rules.phrases import number, short
+from tidegate.causes import Change
+from tidegate.rules.phrases import cause, number
 
 ROUGH = "These figures weigh each series by its rows, so they are approximate."
 
@@ -19,9 +18,9 @@ def line(metric: str, change: Change, *, has_segments: bool) -> str:
         if not change.is_unusual:
             return f"{start}: no change beyond what like buckets show."
         return f"{start}, spread evenly." if has_segments else f"{start}."
-    named = list(map(_segment, change.causes[:_MOST_NAMED]))
+    named = [cause(each.dimensions, each.share) for each in change.causes[:_MOST_NAMED]]
     if rest := change.causes[_MOST_NAMED:]:
-        named.append(f"{len(rest)} more ({sum(cause.share for cause in rest):.0%})")
+        named.append(f"{len(rest)} more ({sum(each.share for each in rest):.0%})")
     return f"{start}. The change is in {'; '.join(named)}."
 
 
@@ -30,7 +29,3 @@ def does_not_add_up(metric: str) -> str:
         f"{metric} does not add up over segments, so it cannot be explained. Counts of rows, sums, "
         "means, and percentages and ratios of those can."
     )
-
-
-def _segment(cause: Cause) -> str:
-    return f"{short(series_label(cause.dimensions))} ({cause.share:.0%})"
