@@ -161,14 +161,22 @@ def test_rows_in_the_file_of_the_hour_before_are_seen(project):
     assert seen(project, "09:00") == [("09:00", 15, 1)]
 
 
-def test_max_bytes_stops_an_early_read_and_no_poll(project):
-    write(project, [("06:30", "06:30"), *ROWS])
+def test_a_source_too_large_to_backfill_is_read_early_as_it_is_polled(project):
+    write(project, ROWS)
     project.stream(max_bytes=10, **EARLY)
-    assert "above max_bytes (10)" in project.collect(t("10:15"), 1).err
+    assert read(project, "10:15").error is None
+    assert seen(project, "09:00") == [("09:00", 15, 3)]
+
+
+def test_removing_early_clears_the_errors_of_its_reads_and_estimates(project, monkeypatch):
+    write(project, [("06:30", "06:30"), *ROWS])
+    project.stream(**EARLY)
+    monkeypatch.setattr(reading, "_look", lambda *_: 1 / 0)
+    assert "an early read failed" in project.collect(t("10:15"), 1).err
     assert project.values() == [(t("06:00"), 1)] and seen(project) == []
     store, record = opened(project)
     log.save_cursor(store, record.id, ESTIMATING, log.Cursor(error="estimating failed"))
-    project.stream(max_bytes=10, delay="3h")
+    project.stream(delay="3h")
     project.collect(t("10:16"))
     assert project.status(now=t("10:16"))["health"] == "healthy"
 

@@ -24,7 +24,7 @@ from tidegate.rules import polling
 from tidegate.rules.early import next_reached, reached
 from tidegate.rules.policy import Bucket
 from tidegate.rules.settle import State
-from tidegate.sources.base import Result, limit_bytes
+from tidegate.sources.base import Result
 from tidegate.steps.aside import Aside, origin
 from tidegate.steps.silence import told_if_silent
 from tidegate.steps.sourcing import source_of
@@ -159,7 +159,6 @@ def _look(
             ages = {bucket: age for bucket, age in ages.items() if bucket not in opened}
     if buckets := list(ages):
         with source_of(site, store, record, read_only=True) as source:
-            limit_bytes(stream, source.estimate(buckets))
             # No read has led up to these buckets, so earlier files may have rows for them.
             source.prepare(buckets, now)
             seen += _reads(stream, ages, source.read(buckets, now), now)
