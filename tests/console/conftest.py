@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.console.depot import open_depot
 from tests.console.support import NOW, TOKENS, open_shop, visit
 from tests.support.project import Folder
 from tidegate import Client
@@ -23,6 +24,13 @@ def _backfilled(tmp_path_factory):
     project.run("backfill", now=NOW, status=1)
     Client(project.config)._project.store().close()
     return project.path
+
+
+@pytest.fixture(scope="session")
+def _depot(tmp_path_factory):
+    project = Folder(tmp_path_factory.mktemp("depot"))
+    project.ids = open_depot(project)
+    return project
 
 
 @pytest.fixture

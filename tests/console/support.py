@@ -57,8 +57,8 @@ def open_shop(project, **console):
     project.configure(streams, connections=connections, console=console)
 
 
-def visit(project):
-    app = create_app(Client(project.config, now=NOW))
+def visit(project, now=NOW):
+    app = create_app(Client(project.config, now=now))
     own = {"Origin": "http://127.0.0.1"}
     return TestClient(app, "http://127.0.0.1", headers=own, follow_redirects=False)
 

@@ -58,8 +58,7 @@ def rows(
             for member in (m for m in each.members if not names or m.stream_id in wanted):
                 record = stored.get(member.stream_id)
                 grid = record.config.policy.grid if record else Grid.of(1, "UTC")
-                is_earlier = lo and each.resolved is not None and each.resolved < grid.instant(lo)
-                if not (is_earlier or (hi and each.opened >= grid.instant(hi))):
+                if each.was_open(*(None if at is None else grid.instant(at) for at in (lo, hi))):
                     yield {name: getattr(each, name, None) for name in COLUMNS} | {
                         "stream": record.name if record else member.name,
                         "opened": utc(each.opened),

@@ -48,7 +48,7 @@ def estimates(
     series = None if dimensions is None else values_of(dimensions)
     only = {"metric": metric, "since": since, "until": until}
     for piece in listings.estimates(project, name, dimensions=series, **only):
-        _require_few(len(found) + len(piece), "since, until, metric or dimensions")
+        require_few(len(found) + len(piece), "since, until, metric or dimensions")
         for row in piece.to_pylist():
             found.append(Estimate(**row | {k: local(row[k], zone) for k in ("start", "end")}))
     return found
@@ -63,7 +63,7 @@ def partial(
     entries = ledger.entries(
         project.store(), record.id, *span, where=[ledger.IS_PARTIAL], last=MOST_ROWS + 1
     )
-    _require_few(len(entries), "since or until")
+    require_few(len(entries), "since or until")
     return [
         PartialBucket(
             start=local(e.start, zone), end=local(e.end, zone), rows=e.rows, reason=e.unmet
@@ -72,6 +72,6 @@ def partial(
     ]
 
 
-def _require_few(rows: int, arguments: str) -> None:
+def require_few(rows: int, arguments: str) -> None:
     if rows > MOST_ROWS:
         raise ConfigError(f"There are more than {MOST_ROWS:,} rows. Narrow them with {arguments}.")

@@ -62,6 +62,11 @@ class Incident:
         """Whether it rests on estimates alone. One that was withdrawn stays so."""
         return {name for member in self.members for name in member.had} == {EARLY}
 
+    def was_open(self, since: float | None, until: float | None) -> bool:
+        """Whether it was open at some time in `[since, until)`."""
+        is_earlier = since is not None and self.resolved is not None and self.resolved < since
+        return not (is_earlier or (until is not None and self.opened >= until))
+
     def member(self, stream_id: int) -> Member | None:
         return next((member for member in self.members if member.stream_id == stream_id), None)
 

@@ -64,10 +64,9 @@ class Case:
 
     def overlaps(self, since: When, until: When) -> bool:
         """Whether it was open at some time in a range, which is local to it."""
-        grid, incident = Grid.of(1, self.zone), self.incident
+        grid = Grid.of(1, self.zone)
         lo, hi = (None if at is None else grid.instant(parse_moment(at)) for at in (since, until))
-        is_earlier = lo is not None and incident.resolved is not None and incident.resolved < lo
-        return not (is_earlier or (hi is not None and incident.opened >= hi))
+        return self.incident.was_open(lo, hi)
 
 
 def cases(project: Project, *, only_open: bool = False) -> list[Case]:

@@ -83,7 +83,9 @@ def overview(
 
 def ranked(found: Sequence[Summary]) -> list[Summary]:
     """Put first those that need attention."""
-    return sorted(found, key=lambda summary: (summary.health.rank, summary.title.casefold()))
+    return sorted(
+        found, key=lambda s: (s.health.rank, not s.status.open_incidents, s.title.casefold())
+    )
 
 
 def _with_recent(summary: Summary, recent: Sequence[Entry]) -> Summary:
