@@ -53,7 +53,8 @@ class Curve:
         """Return the delay that each bucket needs, to have that share of its own rows."""
         taken, whole = np.cumsum(self._rows), np.add.reduceat(self._rows, self._firsts)
         needed = np.cumsum(whole) - whole + np.ceil(whole * target).astype(np.int64)
-        return self._by_bucket[np.searchsorted(taken, needed)]
+        places: Integers = np.searchsorted(taken, needed)
+        return self._by_bucket[places]
 
     def at(self, delay: int) -> Step:
         arrived = np.searchsorted(self._lateness, delay, "right")
