@@ -14,7 +14,7 @@ from tidegate.client.project import Project
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError, Fenced, SourceError, StoreError, describe
 from tidegate.sources.parts import PartedSource
-from tidegate.steps import by_age, expiry, followup, history, history_parts
+from tidegate.steps import by_age, expiry, followup, history, history_parts, scoring
 from tidegate.steps.history import Job
 from tidegate.steps.late import feed
 from tidegate.steps.sourcing import source_of
@@ -141,6 +141,7 @@ class Backfills:
         revive_unstarted(project, records.values())
         self._gather_by_age(records, Outcome())
         states: dict[str, JobState] = {}
+        before: dict[str, StreamRecord] = {}
         try:
             while not self._stop.is_set():
                 try:
@@ -153,11 +154,25 @@ class Backfills:
                     for name in moved:
                         states[name] = found[name].state
                         report_job(Outcome(), name, found[name])
+                    self._score_changed(before, records)
+                    before = records
                 except StoreError as error:
                     _log.error("%s", error)
                 self._pause(_BUSY_PAUSE if self._running else _IDLE_PAUSE)
         finally:
             self._abandon()
+
+    def _score_changed(
+        self, before: Mapping[str, StreamRecord], records: Mapping[str, StreamRecord]
+    ) -> None:
+        """A change such as of sensitivity makes no job, and there may be no collector to score."""
+        changed = [
+            record
+            for name, record in records.items()
+            if name not in before or before[name].config != record.config
+        ]
+        if changed and (behind := scoring.behind(self._project.store(), changed)):
+            self._follow_up({n: records[n] for n in behind if records[n].id not in self._running})
 
     def _gather_by_age(self, records: Mapping[str, StreamRecord], outcome: Outcome) -> None:
         """Give estimates the past that they lack, where no job is going to read it."""
