@@ -34,8 +34,8 @@ def test_a_monitor_is_created_fails_is_retried_and_completes_with_a_chart(page, 
     sign_in(page, served.url, EDITOR)
     page.get_by_role("link", name="New monitor").click()
     page.wait_for_load_state()
-    with page.expect_navigation():
-        page.get_by_label("Table").select_option("flaky")
+    page.get_by_label("Table", exact=True).select_option("flaky")
+    expect(page.get_by_label("Timestamp column")).to_have_value("ts")
     start = page.get_by_label("Start date")
     expect(page.get_by_label("Backfill historical data")).to_be_checked()
     expect(start).to_have_attribute("min", "2023-03-02")

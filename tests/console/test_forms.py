@@ -37,7 +37,7 @@ def test_the_form_names_only_what_is_configured_and_keeps_to_the_lookback(web, s
     for case, (fields, message) in REFUSED.items():
         answer = web.post("/monitors/new", data={**FORM, **fields})
         assert answer.status_code == 400, case
-        assert message in answer.text.partition('role="alert">')[2].partition("</p>")[0], case
+        assert message in answer.text.partition('role="alert"')[2].partition("</p>")[0], case
     assert streams(shop) == before
 
     extra = {"start": "2023-03-02", "where": "false", "path": "/etc/hostname"}

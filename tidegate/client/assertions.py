@@ -380,9 +380,7 @@ class Assertions:
             settings["detect"] = {**kept.get("detect", {}), **asked["detect"]}
         # None clears a setting.
         stream = parse_stream(project.site, name, _given(settings))
-        if check:
-            can = stream.can.model_copy(update={"history": False, "only_checks": True})
-            stream = stream.model_copy(update={"can": can})
+        stream = as_check(stream) if check else stream
         if record:
             _check_bucketing(project, record, stream)
         record = save(project, stream, skip_check=skip_check)
@@ -396,6 +394,11 @@ def check_title(kind: str, *, learns: bool = False, column: str = "") -> str:
     if kind == NEW_VALUES:
         return f"new values of {column}"
     return "smart freshness" if kind == FRESHNESS and learns else kind
+
+
+def as_check(stream: StreamConfig) -> StreamConfig:
+    can = stream.can.model_copy(update={"history": False, "only_checks": True})
+    return stream.model_copy(update={"can": can})
 
 
 def save(project: Project, stream: StreamConfig, *, skip_check: bool | None = None) -> StreamRecord:

@@ -4,49 +4,29 @@ A person with a token is not trusted with the server's files or with SQL, and is
 once that a date is out of reach than left with a rejected job.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from typing import Any
+from itertools import count
 
-from tidegate.client import arguments, datasets
-from tidegate.client.assertions import Assertion, Assertions, check_title, save
+from tidegate.client import datasets, wildcards
+from tidegate.client.api import Client
+from tidegate.client.assertions import as_check, save
+from tidegate.client.drafts import Draft, FieldError, blaming, by_field, require
+from tidegate.client.monitor_settings import Table, grid_of, settings_of
 from tidegate.client.project import Project
-from tidegate.config.checks import AUTO, FRESHNESS, NEW_VALUES, OF_A_SOURCE, SCHEMA
+from tidegate.config.checks import AUTO, OF_A_SOURCE
 from tidegate.config.fields import parse_moment, validate
+from tidegate.config.file import parse_stream
 from tidegate.config.includes import shown
 from tidegate.config.stream import StreamConfig
-from tidegate.errors import ConfigError, suggest
+from tidegate.errors import ConfigError, brief
 from tidegate.rules.history import earliest_start
-from tidegate.sources.sql.catalog import describe_table, list_tables
-from tidegate.store import StreamRecord, streams
-from tidegate.values.columns import Column
+from tidegate.sources.sql.catalog import list_tables, misfit_time, opened
+from tidegate.store import StreamRecord, jobs, leases, streams
 
 # Of months: three turns of the yearly season.
 _SUGGESTED_BUCKETS = 36
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A new monitor, as the form holds it."""
-
-    connection: str = ""
-    table: str = ""
-    kind: str = "volume"
-    column: str = ""
-    metric: str = "null_count"
-    freshness: str = AUTO
-    timestamp: str = ""
-    """Empty for snapshots."""
-    unit: str = "DAY"
-    timezone: str = "UTC"
-    timestamp_timezone: str = ""
-    sensitivity: str = "medium"
-    backfill: str = ""
-    """Anything but empty switches it on, as a checkbox does."""
-    start: str = ""
-    display_name: str = ""
-    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,11 +39,13 @@ class Lookback:
     """Enough to learn from, and cheaper than all that is allowed."""
 
     def checked(self, start: str) -> datetime:
-        day = parse_moment(start).date() if start.strip() else None
+        with blaming("start"):
+            day = parse_moment(start).date() if start.strip() else None
         if day is None or not self.earliest <= day <= self.latest:
-            raise ConfigError(
+            raise FieldError(
+                "start",
                 f"The start date must be from {self.earliest}, the lookback limit, "
-                f"to {self.latest}."
+                f"to {self.latest}.",
             )
         return datetime.combine(day, time())
 
@@ -74,77 +56,71 @@ def connections(project: Project) -> list[str]:
 
 
 def tables(project: Project, connection: str) -> list[str]:
-    _require(connection, connections(project), "connection")
+    require("connection", connection, connections(project), "connection")
     return list_tables(project.site.connection(connection))
 
 
-def columns(project: Project, connection: str, table: str, known: list[str]) -> Sequence[Column]:
+def table_of(project: Project, connection: str, table: str, known: Sequence[str]) -> Table:
     """`known` is what `tables` returned."""
-    _require(table, known, "table")
-    return describe_table(project.site.connection(connection), table, span=False).columns
+    require("table", table, known, "table")
+    with opened(project.site.connection(connection)) as warehouse:
+        return Table(warehouse.columns(warehouse.relation(table)), warehouse.dialect.quote)
 
 
 def lookback_of_new(project: Project, unit: str, timezone: str) -> Lookback:
-    settings = {
-        "name": "new",
-        "path": "unused",
-        **arguments.bucketing(_strategy("t", unit, timezone)),
-    }
+    settings = {"name": "new", "path": "unused", "timestamp": "t", **grid_of(unit, timezone)}
     now = project.clock.now()
-    return _lookback(validate(StreamConfig, settings, ""), now, now)
+    with by_field("new"):
+        return _lookback(validate(StreamConfig, settings, ""), now, now)
 
 
 def lookback_of(project: Project, record: StreamRecord) -> Lookback:
     return _lookback(record.config, record.created_at, project.clock.now())
 
 
-def create(project: Project, draft: Draft) -> Assertion:
-    _require(draft.kind, ["volume", "column", *OF_A_SOURCE], "kind of monitor")
-    found = columns(project, draft.connection, draft.table, tables(project, draft.connection))
-    names, metric = [column.name for column in found], "row_count"
-    if draft.timestamp:
-        _require(draft.timestamp, names, "column")
-    elif draft.kind == FRESHNESS:
-        raise ConfigError("Freshness needs a timestamp column.")
-    if draft.kind in ("column", NEW_VALUES):
-        _require(draft.column, names, "column")
-    learns = draft.freshness.strip().lower() in ("", AUTO)
-    if draft.kind == "column":
-        metric = arguments.column_metric(draft.column, draft.metric)
-    elif draft.kind in OF_A_SOURCE:
-        metric = check_title(draft.kind, learns=learns, column=draft.column)
+def create(project: Project, draft: Draft) -> str:
+    """Return the monitor's name. One that exists with the very same settings is not made twice."""
+    table = table_of(project, draft.connection, draft.table, tables(project, draft.connection))
+    title, settings = settings_of(draft, table)
     source = {"connection": draft.connection, "table": draft.table}
-    name = draft.name.strip() or datasets.stream_name(source, metric)
-    if name in project.config.streams or streams.named(project.store(), name):
-        raise ConfigError(f"The stream {name} exists already. Give this monitor another name.")
+    if draft.backfill and draft.timestamp and draft.kind not in OF_A_SOURCE:
+        limits = lookback_of_new(project, draft.unit, draft.timezone)
+        settings["history_start"] = limits.checked(draft.start)
+    stored = streams.everything(project.store())
+    for name, display_name in _names(draft, source, title, settings["interval"]):
+        with by_field(name):
+            given = {**settings, **source, "display_name": display_name}
+            stream = parse_stream(project.site, name, given)
+            stream = as_check(stream) if draft.kind in OF_A_SOURCE else stream
+            if name not in stored and name not in project.config.streams:
+                _check_pattern(project, stream)
+                return save(project, wildcards.expanded(project, stream)).name
+        twin = stored.get(name)
+        if twin and twin.config == stream.with_columns_of(twin.config):
+            return name
+    raise FieldError("name", f"The stream {draft.name.strip()} exists already. Give another name.")
 
-    asked: dict[str, Any] = {
-        **source,
-        "urn": datasets.monitor_urn(name),
-        "display_name": draft.display_name.strip() or None,
-        "time_bucketing_strategy": _strategy(draft.timestamp or None, draft.unit, draft.timezone),
-    }
-    if draft.timestamp:
-        asked["timestamp_timezone"] = draft.timestamp_timezone.strip() or None
-    else:
-        asked["snapshot"] = True
-    assertions = Assertions(project)
-    if draft.kind == SCHEMA:
-        return assertions.sync_schema_assertion(**asked)
-    if draft.kind == NEW_VALUES:
-        return assertions.sync_new_values_assertion(column_name=draft.column, **asked)
-    if draft.kind == FRESHNESS and not learns:
-        return assertions.sync_freshness_assertion(lookback_window=draft.freshness, **asked)
-    asked["sensitivity"] = draft.sensitivity
-    if draft.kind == FRESHNESS:
-        return assertions.sync_smart_freshness_assertion(**asked)
-    if draft.backfill and draft.timestamp:
-        start = lookback_of_new(project, draft.unit, draft.timezone).checked(draft.start)
-        asked["backfill_config"] = {"backfill_start_date_ms": start}
-    if draft.kind == "volume":
-        return assertions.sync_smart_volume_assertion(**asked)
-    sync = assertions.sync_smart_column_metric_assertion
-    return sync(column_name=draft.column, metric_type=draft.metric, **asked)
+
+def _names(
+    draft: Draft, source: dict[str, str], title: str, interval: str
+) -> Iterator[tuple[str, str]]:
+    """Yield names and display names to try. The first are those that the SDK would give."""
+    chosen = draft.display_name.strip()
+    plain = f"{datasets.short_name(source)} {'volume' if title == 'row_count' else title}"
+    name = datasets.stream_name(source, title)
+    yield draft.name.strip() or name, chosen or plain
+    if not draft.name.strip():
+        yield f"{name}_{interval}", chosen or f"{plain}, every {interval}"
+        for n in count(2):
+            yield f"{name}_{interval}_{n}", chosen or f"{plain}, every {interval} ({n})"
+
+
+def _check_pattern(project: Project, stream: StreamConfig) -> None:
+    """A wrong one would fail the job, and cannot be edited."""
+    if "%" in (pattern := stream.timestamp_format or ""):
+        connection = project.site.connection(stream.connection or "")
+        if value := misfit_time(connection, stream.table or "", stream.timestamp or "", pattern):
+            raise FieldError("timestamp_format", f"It does not fit values such as {brief(value)}.")
 
 
 def is_editable(project: Project, record: StreamRecord) -> bool:
@@ -159,6 +135,16 @@ def editable(project: Project, name: str) -> StreamRecord:
     return record
 
 
+def editable_values(record: StreamRecord) -> dict[str, str]:
+    """Return the arguments with which `edit` changes nothing."""
+    stream = record.config
+    return {
+        "start": str(_start_date(record) or ""),
+        "display_name": stream.display_name or "",
+        "sensitivity": (stream.detect or stream.checks).sensitivity,
+    }
+
+
 def edit(project: Project, name: str, *, start: str, display_name: str, sensitivity: str) -> None:
     """Change what can change. A start that is left empty, or on its day, stays as it is."""
     record = editable(project, name)
@@ -166,9 +152,28 @@ def edit(project: Project, name: str, *, start: str, display_name: str, sensitiv
     changes: dict[str, object] = {"display_name": display_name.strip() or None}
     if section := sensitive_section(stream):
         changes[section] = {**stream.definition().get(section, {}), "sensitivity": sensitivity}
-    if stream.can.history and start.strip() not in ("", str(start_date(record))):
+    if stream.can.history and start.strip() not in ("", str(_start_date(record))):
         changes["history_start"] = lookback_of(project, record).checked(start)
-    save(project, stream.changed(**changes))
+    with by_field(name):
+        save(project, stream.changed(**changes))
+
+
+def set_paused(project: Project, name: str, *, paused: bool) -> None:
+    """The source is not asked, since trouble there is a usual reason to pause."""
+    record, store = editable(project, name), project.store()
+    if record.config.enabled is paused:
+        save(project, record.config.changed(enabled=not paused), skip_check=True)
+    if paused and (job := jobs.get(store, record.id)) and not job.remote:
+        # Its worker stops at the next write, and the job is PENDING again.
+        leases.revoke(store, leases.job_lease(record.id))
+
+
+def remove(client: Client, name: str) -> None:
+    editable(client._project, name)
+    for other in client._project.streams().values():
+        if other.checks.matches and other.checks.matches.stream == name:
+            raise ConfigError(f"{other.name} is compared with {name}. Remove that one first.")
+    client.drop(name)
 
 
 def sensitive_section(stream: StreamConfig) -> str | None:
@@ -178,7 +183,7 @@ def sensitive_section(stream: StreamConfig) -> str | None:
     return "checks" if stream.checks.freshness == AUTO else None
 
 
-def start_date(record: StreamRecord) -> date | None:
+def _start_date(record: StreamRecord) -> date | None:
     grid, history = record.config.policy.grid, record.config.history
     return grid.date_of(history.begins(grid, record.created_at)) if history else None
 
@@ -192,13 +197,3 @@ def _lookback(stream: StreamConfig, created_at: float, now: float) -> Lookback:
     if grid.months:
         enough = grid.date_of(grid.step(grid.floor(now), -_SUGGESTED_BUCKETS))
     return Lookback(earliest, today, max(earliest, enough))
-
-
-def _strategy(timestamp: str | None, unit: str, timezone: str) -> dict[str, object]:
-    interval = {"unit": unit}
-    return {"timestamp_field_path": timestamp, "bucket_interval": interval, "timezone": timezone}
-
-
-def _require(name: str, known: Sequence[str], what: str) -> None:
-    if name not in known:
-        raise ConfigError(f"There is no {what} {name[:200]!r}.{suggest(name, known)}")

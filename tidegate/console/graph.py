@@ -16,7 +16,7 @@ from strawberry.extensions import AddValidationRules, MaskErrors, MaxTokensLimit
 from tidegate.client.datasets import monitor_urn, stream_of
 from tidegate.client.views.overview import Summary, summaries
 from tidegate.console import graph_buckets
-from tidegate.console.access import NOT_ALLOWED
+from tidegate.console.graph_monitors import MonitorMutations, editing
 from tidegate.console.query_size import LimitSize
 from tidegate.console.visit import Reader, Visit
 from tidegate.errors import TidegateError, describe
@@ -116,16 +116,14 @@ class Query:
 
 
 @strawberry.type
-class Mutation:
+class Mutation(MonitorMutations):
     @strawberry.mutation
     def retry_monitor_backfill(
         self, info: strawberry.Info[_Context], input: RetryMonitorBackfillInput
     ) -> bool:
-        visit = info.context.visit
-        if not visit.visitor.may_edit:
-            raise GraphQLError(NOT_ALLOWED, extensions={"code": 403})
-        name = stream_of(input.monitor_urn)
-        visit.client.retry(name, hard_reset=bool(input.hard_reset), run=False)
+        with editing(info) as visit:
+            name = stream_of(input.monitor_urn)
+            visit.client.retry(name, hard_reset=bool(input.hard_reset), run=False)
         visit.did("hard reset" if input.hard_reset else "retried", name)
         return True
 

@@ -35,7 +35,7 @@ class Visit:
             raise HTTPException(404, str(error)) from None
 
     def page(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
-        return page(self.visitor, template, status, **context)
+        return page(self.visitor, template, status, broken=self.project.broken, **context)
 
     def did(self, what: str, stream: str) -> RedirectResponse:
         """Log a change, and show its stream."""

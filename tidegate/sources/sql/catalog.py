@@ -76,6 +76,24 @@ def describe_table(
         return TableDescription(columns, column, row["lo"], row["hi"])
 
 
+def misfit_time(connection: ConnectionConfig, table: str, name: str, pattern: str) -> str | None:
+    """Return one of a column's first values, if a strftime pattern fails on most of them."""
+    with opened(connection) as warehouse:
+        if (parsed := warehouse.dialect.parse_time("v", pattern, "naive")) is None:
+            return None
+        value = warehouse.dialect.quote(name)
+        some = f"SELECT {value} AS v FROM {warehouse.relation(table)} WHERE {value} IS NOT NULL"
+        try:
+            row = warehouse.first(
+                f"SELECT COUNT(*) AS n, COUNT({parsed}) AS fit, "
+                f"MIN(CASE WHEN {parsed} IS NULL THEN v END) AS v FROM ({some} LIMIT 1000) AS s"
+            )
+        except SourceError:
+            # A stream's own check tells a pattern that is none from a table that is out of reach.
+            return None
+        return str(row["v"]) if 2 * row["fit"] < row["n"] else None
+
+
 def opened(connection: ConnectionConfig, timeout: int | None = None) -> closing[Warehouse[Any]]:
     """Open a connection, whose own time-out `timeout` may shorten."""
     if not isinstance(connection, WarehouseConnection):
