@@ -1,11 +1,15 @@
 """What a monitor may be, and who may change it, through GraphQL."""
 
+from dataclasses import fields
+
 import pytest
 
 from tests.console.support import EDITOR, FORM, HALF, NOW, READER, bearer
 from tests.console.test_forms import streams
 from tests.console.test_graphql import ask
 from tidegate import Client
+from tidegate.client.drafts import Draft
+from tidegate.console.graph_monitors import CreateMonitorInput
 from tidegate.store import jobs
 
 CREATE = "mutation ($input: CreateMonitorInput!) { createMonitor(input: $input) }"
@@ -137,3 +141,8 @@ def test_only_an_editor_changes_a_monitor_and_nobody_a_stream_of_the_file(locked
     for change in (new, *changes[1:]):
         before = streams(shop)
         assert "errors" not in send(EDITOR, change) and streams(shop) != before, change
+
+
+def test_graphql_offers_every_field_of_the_form():
+    offered = {field.name for field in fields(CreateMonitorInput)}
+    assert offered | {"backfill"} == {field.name for field in fields(Draft)}

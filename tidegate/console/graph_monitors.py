@@ -67,7 +67,7 @@ def editing(info: strawberry.Info) -> Iterator[Visit]:
 
 @strawberry.type
 class MonitorMutations:
-    @strawberry.mutation(description="Returns the monitor's URN.")
+    @strawberry.mutation
     def create_monitor(self, info: strawberry.Info, input: CreateMonitorInput) -> str:
         given = {key: value for key, value in vars(input).items() if value is not None}
         with editing(info) as visit:
@@ -75,7 +75,7 @@ class MonitorMutations:
         visit.did("created", name)
         return monitor_urn(name)
 
-    @strawberry.mutation(description="What is left out stays as it is.")
+    @strawberry.mutation
     def update_monitor(self, info: strawberry.Info, input: UpdateMonitorInput) -> bool:
         given = {key: value for key, value in vars(input).items() if value is not None}
         with editing(info) as visit:
@@ -99,7 +99,7 @@ class MonitorMutations:
         visit.did("resumed", stream_of(urn))
         return True
 
-    @strawberry.mutation(description="Forgets all that is stored for it.")
+    @strawberry.mutation
     def remove_monitor(self, info: strawberry.Info, urn: str) -> bool:
         with editing(info) as visit:
             monitors.remove(visit.client, stream_of(urn))
