@@ -14,10 +14,15 @@ from graphql import GraphQLError
 from strawberry.extensions import AddValidationRules, MaskErrors, MaxTokensLimiter
 
 from tidegate.client.datasets import monitor_urn, stream_of
+from tidegate.client.health import Health
+from tidegate.client.views.finding import Search
+from tidegate.client.views.incidents import Case, cases
 from tidegate.client.views.overview import Summary, summaries
 from tidegate.console import graph_buckets
+from tidegate.console.graph_incidents import IncidentMutations, IncidentQueries
 from tidegate.console.graph_monitors import MonitorMutations, editing
 from tidegate.console.query_size import LimitSize
+from tidegate.console.spelling import local
 from tidegate.console.visit import Reader, Visit
 from tidegate.errors import TidegateError, describe
 from tidegate.store import JobState
@@ -56,6 +61,8 @@ class Monitor:
     published_until: datetime | None
     gaps: int
     anomalies: int
+    open_incidents: int
+    muted_until: datetime | None
     backfill_status: BackfillStatus | None
 
 
@@ -70,26 +77,40 @@ class _Context:
     visit: Visit
 
     @cached_property
-    def monitors(self) -> dict[str, Monitor]:
+    def summaries(self) -> dict[str, Summary]:
         """Read once, however many fields of a query ask."""
-        return {found.stream.name: _monitor(found) for found in summaries(self.visit.project)}
+        return {found.stream.name: found for found in summaries(self.visit.project)}
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return cases(self.visit.project)
 
 
 @strawberry.type
-class Query:
+class Query(IncidentQueries):
     @strawberry.field
     def monitors(
-        self, info: strawberry.Info[_Context], backfill_state: JobState | None = None
+        self,
+        info: strawberry.Info[_Context],
+        backfill_state: JobState | None = None,
+        health: str | None = None,
+        search: str | None = None,
+        tag: str | None = None,
     ) -> list[Monitor]:
+        if health not in (None, *Health):
+            raise GraphQLError(f"health is one of: {', '.join(Health)}.")
+        wanted = Search(search or "", tag or "")
         return [
-            found
-            for found in info.context.monitors.values()
-            if backfill_state in (None, found.backfill_status and found.backfill_status.state)
+            _monitor(found)
+            for found in info.context.summaries.values()
+            if backfill_state in (None, found.status.backfill_state)
+            if health in (None, found.health) and wanted.finds_stream(found.stream)
         ]
 
     @strawberry.field
     def monitor(self, info: strawberry.Info[_Context], urn: str) -> Monitor | None:
-        return info.context.monitors.get(stream_of(urn))
+        found = info.context.summaries.get(stream_of(urn))
+        return _monitor(found) if found else None
 
     @strawberry.field
     def estimates(
@@ -116,7 +137,7 @@ class Query:
 
 
 @strawberry.type
-class Mutation(MonitorMutations):
+class Mutation(MonitorMutations, IncidentMutations):
     @strawberry.mutation
     def retry_monitor_backfill(
         self, info: strawberry.Info[_Context], input: RetryMonitorBackfillInput
@@ -153,6 +174,8 @@ def _monitor(summary: Summary) -> Monitor:
         published_until=status.published_until,
         gaps=status.gaps,
         anomalies=status.anomalies,
+        open_incidents=status.open_incidents,
+        muted_until=local(status.muted_until, stream.timezone) if status.muted_until else None,
         backfill_status=backfill,
     )
 
