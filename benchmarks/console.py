@@ -69,7 +69,7 @@ def build(folder: Path, series: int, days: int) -> None:
 
 
 def build_fleet(folder: Path, count: int) -> None:
-    """Backfill five weeks, and then collect a day on which some streams go wrong."""
+    """Catch up on five weeks, and then collect a day on which some streams go wrong."""
     with duckdb.connect(data := folder / "data.duckdb") as db:
         db.execute(
             "SET TimeZone = 'UTC'; CREATE TABLE sales AS SELECT TIMESTAMPTZ '2024-12-31' - "
@@ -79,11 +79,11 @@ def build_fleet(folder: Path, count: int) -> None:
             "CREATE VIEW doomed AS FROM sales"
         )
     shared = {"connection": "db", "timestamp": "ts", "interval": "1d", "dimensions": ["shop"]}
-    shared |= {"history_start": "2024-11-26", "detect": True}
     streams = {
         f"s{n:04}": {
             **shared,
             "table": "fallen" if n % 50 == 0 else "doomed" if n % 10 == 1 else "sales",
+            "detect": n % 50 == 0,
             "tags": [f"team-{n % 20}"],
         }
         for n in range(count)
@@ -91,7 +91,8 @@ def build_fleet(folder: Path, count: int) -> None:
     connections = {"db": {"type": "duckdb", "path": data.name, "retries": 0}}
     config = folder / "tidegate.yaml"
     config.write_text(yaml.safe_dump({"connections": connections, "streams": streams}))
-    Client(config, now="2024-12-31T00:00:30Z").backfill()
+    for day in ("2024-11-27", "2024-12-31"):
+        Client(config, now=f"{day}T00:00:30Z").collect()
     with duckdb.connect(data) as db:
         db.execute("DROP VIEW doomed")
     with suppress(TidegateError):
