@@ -282,9 +282,12 @@ def test_estimates_start_with_the_first_read_after_early_is_added(project):
     project.write("rows.csv", "ts,came", *rows)
     settings = {"arrival_column": "came", "delay": "1h", "history_start": "2024-03-01"}
     project.stream(**settings)
-    project.run("backfill", now="2024-03-03T00:05:00Z")
+    project.run("backfill", now="2024-03-02T23:05:00Z")
     project.stream(**settings, early=["15m"])
+    project.collect("2024-03-02T23:15:00Z")
+    assert "Run `tidegate backfill s`" in project.run("estimates", "s", now="2024-03-02T23:16Z").err
     project.run("backfill", now="2024-03-03T00:10:00Z")
+    assert not project.run("estimates", "s", now="2024-03-03T00:11Z").err
     project.collect("2024-03-03T00:15:00Z")
-    (row,) = project.rows("estimates", "s")
+    *_, row = project.rows("estimates", "s")
     assert (row["age_seconds"], row["seen"], row["estimate"]) == (900, 1, 3)

@@ -107,11 +107,19 @@ def estimates(
         _log.warning("%s makes no estimates. Give it ages, such as `early: [15m, 1h]`.", name)
     yield _listed(stored_estimates.LISTED.empty_table(), [stream])
     span = -END if lo is None else lo, END if hi is None else hi
+    reads = estimated = 0
     for made in stored_estimates.batches(store, record.id, *span) if record else ():
         piece = stored_estimates.listed(made)
+        reads, estimated = reads + len(piece), estimated + len(piece["estimate"].drop_null())
         piece = piece if stream.levels else without_totals(piece)
         piece = piece if metric is None else piece.filter(pc.equal(piece["metric"], metric))
         yield _listed(series.apply(piece) if series else piece, [stream])
+    if record and reads and not estimated:
+        from tidegate.steps import by_age
+
+        if by_age.lacking(store, record, project.clock.now()):
+            advice = f"Run `tidegate backfill {name}`, so that it learns from its past."
+            _log.warning("%s has too little to estimate from. %s", name, advice)
 
 
 def _check_metric(stream: StreamConfig, metric: str | None) -> None:

@@ -59,7 +59,7 @@ def keep(
 def catch_up(site: Site, store: Store, record: StreamRecord, now: float) -> None:
     """Read by age the published buckets that lack it: `early` is new, or nothing was collecting."""
     stream = record.config
-    if not (stream.backfill and ages_of(stream) and (wanted := _lacking(store, record, now))):
+    if not (wanted := lacking(store, record, now)):
         return
     policy = stream.policy
     whole = spans.split(
@@ -84,7 +84,10 @@ def _results(source: Source, chunks: Sequence[Sequence[Bucket]], now: float) -> 
         yield from filter(None, (source.read_by_age(chunk, now) for chunk in chunks))
 
 
-def _lacking(store: Store, record: StreamRecord, now: float) -> dict[int, Entry]:
+def lacking(store: Store, record: StreamRecord, now: float) -> dict[int, Entry]:
+    """Return, by snap, the buckets that `catch_up` would read."""
+    if not (record.config.backfill and ages_of(record.config)):
+        return {}
     first, ages = first_recent(record.config, now), record.config.ages
     done = _looked_at(store, record)
     read = {(r.snap, r.age) for r in early.reads(store, record.id, first) if r.on_time}
