@@ -115,6 +115,28 @@ def test_a_new_arrival_pattern_is_followed_within_a_day():
     assert held >= 0.9
 
 
+DAYS = {
+    "starts": np.datetime64("2025-01-06") + np.arange(100),
+    "ages": np.arange(15).astype("m8[D]"),
+}
+
+
+def test_three_weeks_after_rows_began_to_come_at_once_a_new_bucket_expects_little_more():
+    shares = np.where(np.arange(100)[:, None] < 50, 0.7, 0.05) ** np.arange(15)
+    starts, ages, seen = as_of(added(np.full(100, 200), shares), 71, **DAYS)
+    more = estimate(starts, ages, seen)[:, -1, 1] - seen[:, -1, 0]
+    assert more.mean() < 20  # About 10 rows are to come, where 140 used to.
+
+
+def test_a_backlog_that_was_loaded_once_is_not_expected_again():
+    rows = added(np.full(100, 50), 0.3 ** np.arange(15))
+    for age in range(1, 15):
+        rows[:, 50 - age, age] += 300
+    scores, held = walk(rows, range(52, 100, 4), **DAYS)
+    assert scores.max() < 0.3
+    assert held >= 0.9
+
+
 def test_a_lost_hour_shows_in_a_regular_series():
     rows = added(1000 * SHAPE)
     rows[:, 678] = 0

@@ -14,6 +14,11 @@ _FLOOR = 0.1
 """The part of a series' usual size that is added to a size before dividing by it."""
 _MEMORY = 30
 """Buckets over which an error loses half its say in the weights."""
+_LATELY = 5
+"""A third of a guess's loss has this shorter memory, so that a new pattern soon takes over."""
+_BACKLOG, _LEAST_BACKLOG = 4, 0.4
+"""A backlog is so many times the third largest step at its age, both in size and as growth. It is
+at least this share of what its bucket had and what others have, taken together."""
 _SHARPNESS = 3
 """A guess's weight is its loss to the power of minus this."""
 _BORROWING = 1.5
@@ -47,10 +52,11 @@ def remainders(
 
     Later ages go first, since a bucket learns from the estimates of those just before it.
     """
+    least, whole = _bounds(seen)
+    _forget_backlogs(seen)
     finals = np.repeat(seen[-1:], len(seen), 0)
     best = grid.back(seen[-1]).copy()
     settled, doubt = ~np.isnan(best), np.zeros_like(best)
-    least, whole = _bounds(seen)
     for age in reversed(range(len(seen) - 1)):
         now = grid.back(seen[age])
         came = best - now
@@ -118,6 +124,22 @@ def _proven(
     return free
 
 
+def _forget_backlogs(seen: Floats) -> None:
+    """Blank the reads before a step like no other, which would else be expected for months."""
+    before = seen[0].copy()
+    for age in range(1, len(seen)):
+        steps = np.fmax(abs(seen[age] - before), 0)
+        largest = steps.max(0) / _BACKLOG
+        odd = np.flatnonzero((largest > 0) & ((steps >= largest).sum(0, np.int32) < 3))
+        steps, sizes = steps[:, odd], np.fmax(abs(before[:, odd]), 0)
+        usual = sizes.sum(0) / np.maximum(1, (sizes > 0).sum(0, np.float32))
+        both = np.stack([steps, steps / np.where(usual > 0, sizes + usual, np.inf)])
+        is_lone = both > _BACKLOG * np.partition(both, -3, axis=1)[:, -3, None]
+        places, which = np.nonzero(is_lone.all(0) & (both[1] > _LEAST_BACKLOG))
+        np.copyto(before, seen[age], where=~np.isnan(seen[age]))
+        seen[:age, places, odd[which]] = np.nan
+
+
 def _bounds(seen: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """For each series, the least that can come, and whether it comes in whole numbers."""
     highest, fell = seen[0], np.zeros(seen.shape[1:], bool)
@@ -162,7 +184,11 @@ def _blend(guessed: Guesses, now: Floats, past: _Past) -> tuple[Floats, Floats]:
     size += _FLOOR * past.mean(size) + TINY
     errors /= size**0.75
     recency = past.weights(_MEMORY)
-    losses = np.einsum("gps,gps,ps->gs", errors, errors, recency) + TINY
+    errors *= errors
+    overall, lately = (
+        np.einsum("gps,ps->gs", errors, w) + TINY for w in (recency, past.weights(_LATELY))
+    )
+    losses = overall * np.cbrt(lately / overall)
     losses[guessed.pooled] *= _BORROWING
 
     def weighted(values: Floats) -> Floats:
