@@ -54,17 +54,12 @@ def test_the_demo_runs_from_the_wheel(tmp_path_factory, tmp_path):
     assert_the_demo_runs(installs.clean_install(tmp_path_factory), tmp_path)
 
 
-@pytest.mark.slow
-def test_the_demo_runs_from_a_git_url(tmp_path):
-    tree = installs.copy_tree(tmp_path / "repository")
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for step in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
-        installs.run("git", *step, cwd=tree)
-    install = installs.Install.of(f"git+{tree.as_uri()}", tmp_path / "venv")
+@pytest.mark.install
+def test_the_demo_runs_from_a_git_url(tmp_path_factory, tmp_path):
+    install = installs.git_install(tmp_path_factory)
 
     assert [path.name for path in install.packages.glob("*/__init__.py")] == ["__init__.py"]
-    (tmp_path / "work").mkdir()
-    assert_the_demo_runs(install, tmp_path / "work")
+    assert_the_demo_runs(install, tmp_path)
 
 
 def test_the_workers_wheel_from_a_checkout_holds_the_same_files(tmp_path):

@@ -89,3 +89,14 @@ def built_wheel(tmp_path_factory):
 def clean_install(tmp_path_factory):
     wheel = built_wheel(tmp_path_factory)
     return Install(shared(tmp_path_factory, "install", lambda folder: Install.of(wheel, folder)))
+
+
+def git_install(tmp_path_factory):
+    def make(folder):
+        tree = copy_tree(folder / "repository")
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for step in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
+            run("git", *step, cwd=tree)
+        Install.of(f"git+{tree.as_uri()}", folder / "venv")
+
+    return Install(shared(tmp_path_factory, "git-install", make) / "venv")
