@@ -86,6 +86,14 @@ def test_freshness_is_finer_than_the_interval_and_clears_by_itself(orders, proje
     assert orders.alerted() == ["freshness", "freshness"]
 
 
+def test_freshness_dates_the_last_row_by_what_was_collected_since_it_last_asked(orders, project):
+    orders.configure({"freshness": "6h"})
+    orders.add([0.5, 1.5, 2.5, 3.5])
+    assert orders.problems(1) is orders.problems(5) is None
+    assert orders.problems(10) == "freshness"
+    assert "T03:00:00Z or later" in shown(project, hour(10))["error"]
+
+
 def test_a_running_collector_asks_only_when_the_newest_row_known_is_too_old(table, scans):
     table.configure({"freshness": "6h"}, interval="1d")
     table.add(range(-24, 13))

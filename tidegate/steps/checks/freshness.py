@@ -40,7 +40,10 @@ def run(subject: Subject, before: Memory) -> Verdict:
             next_at = min(next_at, memory.get("learn_at", next_at))
     if after is None:
         return Verdict(memory, next_at)
-    seen = f" The last one seen was from about {iso(at)}." if (at := memory.get("newest")) else ""
+    # Rows may have come since the source was last asked, so this is only a bound.
+    known = [memory.get("newest"), _empty_in_ledger(subject, limit)[1]]
+    at = max((time for time in known if time and time <= after), default=None)
+    seen = f" The last one is from {iso(at)} or later." if at else ""
     failure = (
         f"The newest row is older than {_limit(stream, memory)}: none has a time after "
         f"{iso(after)}.{seen} This clears when a newer row comes."
