@@ -131,13 +131,14 @@ def _forget_backlogs(seen: Floats) -> None:
         steps = np.fmax(abs(seen[age] - before), 0)
         largest = steps.max(0) / _BACKLOG
         odd = np.flatnonzero((largest > 0) & ((steps >= largest).sum(0, np.int32) < 3))
-        steps, sizes = steps[:, odd], np.fmax(abs(before[:, odd]), 0)
-        usual = sizes.sum(0) / np.maximum(1, (sizes > 0).sum(0, np.float32))
-        both = np.stack([steps, steps / np.where(usual > 0, sizes + usual, np.inf)])
-        is_lone = both > _BACKLOG * np.partition(both, -3, axis=1)[:, -3, None]
-        places, which = np.nonzero(is_lone.all(0) & (both[1] > _LEAST_BACKLOG))
+        if len(odd):
+            steps, sizes = steps[:, odd], np.fmax(abs(before[:, odd]), 0)
+            usual = sizes.sum(0) / np.maximum(1, (sizes > 0).sum(0, np.float32))
+            both = np.stack([steps, steps / np.where(usual > 0, sizes + usual, np.inf)])
+            is_lone = both > _BACKLOG * np.partition(both, -3, axis=1)[:, -3, None]
+            places, which = np.nonzero(is_lone.all(0) & (both[1] > _LEAST_BACKLOG))
+            seen[:age, places, odd[which]] = np.nan
         np.copyto(before, seen[age], where=~np.isnan(seen[age]))
-        seen[:age, places, odd[which]] = np.nan
 
 
 def _bounds(seen: Floats) -> tuple[Floats, NDArray[np.bool_]]:
