@@ -1,5 +1,7 @@
 """The console makes checks and snapshots, shows them, and accepts what failed."""
 
+import re
+
 import pytest
 
 from tests.console.support import FORM, NOW, READER, TOKENS, open_shop, visit
@@ -41,6 +43,9 @@ def test_an_editor_accepts_a_changed_schema(web, shop):
     shop.run("collect", "made", "--once", now=NOW)
     page = visit(shop).get("/streams/made").text
     assert "/streams/made/accept" in page and "&lt;i&gt;tip" in page and "<i>tip" not in page
+    (link,) = set(re.findall(r'href="(/incidents/\d+)"', page))
+    incident = visit(shop).get(link).text
+    assert "&lt;i&gt;tip" in incident and "<i>tip" not in incident and "Dismiss" in incident
     open_shop(shop, tokens=TOKENS)
     reader = {"Authorization": f"Bearer {READER}"}
     assert visit(shop).post("/streams/made/accept", headers=reader).status_code == 403
