@@ -4,13 +4,16 @@ FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-all test-runners test-extras test-googlesql lint bench fuzz
+.PHONY: demo test test-heavy test-all test-runners test-extras test-googlesql lint bench fuzz
 
 demo: .venv/base-installed
 	$(BIN)/tidegate demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest -n 2 -m "not (slow or runner or install or googlesql)"
+	$(BIN)/pytest -n 2 -m "not (heavy or service or slow or runner or install or googlesql)"
+
+test-heavy: .venv/dev-installed
+	$(BIN)/pytest -n 2 -m "(heavy or service) and not (slow or runner or install or googlesql)"
 
 test-all: .venv/dev-installed
 	$(BIN)/pytest -n 2 -m "not (runner or install)"

@@ -14,6 +14,7 @@ pytest_plugins = [
     "tests.support.receiver",
     "tests.support.services",
     "tests.support.spy",
+    "tests.support.weight",
     "tests.support.work",
 ]
 
