@@ -18,9 +18,9 @@ test-heavy: .venv/dev-installed
 test-all: .venv/dev-installed
 	$(BIN)/pytest -n 2 -m "not (runner or install)"
 
-# One at a time: a Flink cluster is work enough for a small machine.
+# By file, since a file's tests share one cluster.
 test-runners: .venv/dev-installed
-	$(BIN)/pytest -m runner
+	$(BIN)/pytest -n 2 --dist loadfile -m runner
 
 test-extras: .venv/dev-installed
 	$(BIN)/pytest -m install
