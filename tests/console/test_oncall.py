@@ -219,3 +219,30 @@ def test_more_streams_take_no_more_queries(tmp_path):
         return len(statements)
 
     assert queries(2) == queries(6)
+
+
+@pytest.mark.parametrize("odd", ["a  b", f"/{'x' * 120}/b"], ids=["spaces", "long"])
+def test_the_chart_is_of_the_right_series_where_the_summary_spells_two_alike(project, odd):
+    twin = odd.replace("  ", " ").replace("/b", "/a")
+    usual, settings = {twin: 60, odd: 40}, {"dimensions": ["country"], "detect": True}
+    Shop(project, days={0: {twin: 60, odd: 8}}, usual=usual, **settings).backfill().collect(0)
+    web = visit(project, after(0))
+    web.post("/incidents/1/dismiss")
+    (chart,) = plots(web.get("/incidents/1").text)
+    assert chart["value"][-1] == 8
+
+
+def test_only_a_mute_that_can_be_ended_here_has_the_button(project):
+    shop = Shop(project, days={0: {"US": 9}}, detect=True).backfill()
+    shop.collect(0)
+    shop.configure(mute=[{"start": day(1), "end": day(3), "reason": "Sale"}])
+    shop.collect(1)
+    web = visit(project, after(1))
+
+    def buttons():
+        return {"End the mute" in web.get(path).text for path in ("/incidents/1", "/streams/s")}
+
+    assert buttons() == {False} and "setting: Sale" in web.get("/incidents/1").text
+    web.post("/incidents/1/mute", data={"until": "9d"})
+    assert buttons() == {True}
+    assert web.post("/streams/s/unmute").status_code == 303 and buttons() == {False}

@@ -1,5 +1,6 @@
 import pytest
 
+from tidegate.clock import parse_instant
 from tidegate.console.spelling import (
     abridged,
     between,
@@ -8,6 +9,8 @@ from tidegate.console.spelling import (
     prose,
     without_folders,
 )
+from tidegate.rules.grid import Grid
+from tidegate.rules.phrases import when
 
 NUMBERS = {
     -0.0: "0",
@@ -21,6 +24,7 @@ FOLDERS = {
     "No file matches /srv/my shop/in/*.csv.": "No file matches in/*.csv.",
     "'/mnt/a/b.csv' or file:///mnt/c/d.csv": "'b.csv' or d.csv",
     "There is no folder /mnt/a/ yet": "There is no folder a/ yet",
+    'no match for "/mnt/a/*.csv"': 'no match for "*.csv"',
     "s3://b/srv/my shop/x and 31/10/2025": "s3://b/srv/my shop/x and 31/10/2025",
 }
 
@@ -55,6 +59,21 @@ def test_a_message_has_local_times_except_in_commands_and_in_the_users_text():
         f"&lt;b&gt; at 2024-03-01 05:30, not &#39;{at}&#39;: <code>x --since {at} &lt;i&gt;</code>"
     )
     assert prose("2024-13-01T00:00Z", "UTC") == "2024-13-01T00:00Z"
+
+
+def test_values_from_the_data_are_left_as_they_are():
+    values = '"/api/v1/orders"', '"it`s \\" 2024-03-01T00:00Z /a/b"'
+    new = "a has had '/api/v1/orders', NULL, 'it`s' since 2024-03-01."
+    for text in (f"n where a={values[0]}, b={values[1]} was 1", new):
+        assert prose(text, "Asia/Kolkata").unescape() == without_folders(text, "/srv") == text
+
+
+def test_a_summary_tells_the_two_readings_of_a_repeated_hour_apart():
+    grid, first = Grid.of(3600, "America/New_York"), parse_instant("2025-11-02T05:00Z")
+    assert [when(grid, first + n * 3600) for n in range(3)] == [
+        f"2025-11-02 {clock} America/New_York"
+        for clock in ("01:00 UTC-04:00", "01:00 UTC-05:00", "02:00")
+    ]
 
 
 @pytest.mark.parametrize(("message", "shared"), FOLDERS.items())

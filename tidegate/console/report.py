@@ -42,11 +42,13 @@ def write_report(
         for case in cases(project)
         if (not streams or case.concerns(*streams)) and case.overlaps(since, until)
     ]
+    listed = page_of(incidents, size=_MOST_INCIDENTS)
     shown, choice = whole.summaries[:_MOST_STREAMS], Choice(since=since, until=until)
     sections = []
     for summary in shown:
         name, limits = summary.stream.name, _limits(summary, _MOST_CHARTS // len(shown))
         linked = [found.dimensions for found in whole.anomalies if found.stream == name]
+        linked += [c.subject[1] for c in listed.rows if c.subject and c.concerns(name)]
         drawn = detail(project, summary, replace(choice, also=linked), limits)
         sections.append((*drawn, measure(client, name) if completeness else None))
     rows = [*(summary for summary, _, _ in sections), *whole.summaries[_MOST_STREAMS:]]
@@ -58,7 +60,7 @@ def write_report(
         served=False,
         may_edit=False,
         overview=replace(whole, summaries=rows),
-        cases=page_of(incidents, size=_MOST_INCIDENTS),
+        cases=listed,
         sections=sections,
         choice=choice,
         in_report={s.stream.name: found.charts if found else {} for s, found, _ in sections},

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
 from functools import lru_cache
@@ -11,13 +12,18 @@ from markupsafe import Markup
 
 from tidegate.clock import utc
 from tidegate.rules.durations import DAY, HOUR, MINUTE, format_duration
+from tidegate.rules.phrases import repeats, utc_offset
 
 _USUAL_DIGITS, _MOST_DIGITS = 4, 17
 _UNITS = {"year": 365 * DAY, "month": 30 * DAY, "day": DAY, "hour": HOUR, "minute": MINUTE}
 _LONGEST_WORD, _LONGEST_LABEL, _AROUND_DIFFERENCE = 20, 80, 16
 # A time that is quoted, or part of a path, is the user's own text.
-_INSTANT = re.compile(r"(?<![^\s(])\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?Z(?![\w/])")
-_FOLDERS = re.compile(r"(?:file://|(?<![^\s'\"`(\[=,]))/(?:[^\s/'\"`]+/)+(?=[^\s'\"`])")
+_INSTANT = r"(?<![^\s(])\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?Z(?![\w/])"
+_FOLDERS = r"(?:file://|(?<![^\s'\"`(\[=,]))/(?:[^\s/'\"`]+/)+(?=[^\s'\"`])"
+# So are a series' values, and those of a failed `new_values`. A long one is cut short.
+_VALUES = r'="(?:[^"\\]|\\.)*["\N{HORIZONTAL ELLIPSIS}]| has had .*? since(?= \d{4}-)'
+_PHRASE = re.compile(rf"{_VALUES}|`(?P<code>[^`]*)`?|(?P<instant>{_INSTANT})")
+_PATH = re.compile(rf"(?P<kept>{_VALUES})|{_FOLDERS}")
 
 
 def number(value: float | None, digits: int = _USUAL_DIGITS) -> str:
@@ -60,7 +66,7 @@ def local(when: datetime | float, zone: str) -> datetime:
 
 def moment(when: datetime | float, zone: str) -> str:
     at = local(when, zone)
-    return str(at.date()) if at.time() == time() and not _repeats(at) else _in_full(at)
+    return str(at.date()) if at.time() == time() and not repeats(at) else _in_full(at)
 
 
 @lru_cache(maxsize=4096)
@@ -70,31 +76,31 @@ def between(start: float, end: float, zone: str) -> str:
     if first.time() == stop.time() == time() and not (first.fold or stop.fold):
         last = local(stop.timestamp() - 1, zone).date()
         return str(last) if last == first.date() else f"{first.date()} to {last}"
-    detail = bool(first.second or stop.second), _repeats(first) or _repeats(stop)
+    detail = bool(first.second or stop.second), repeats(first) or repeats(stop)
     day = "" if first.date() == stop.date() else f"{stop.date()} "
     return f"{first.date()} {_clock(first, *detail)} to {day}{_clock(stop, *detail)}"
 
 
 def prose(message: str, zone: str) -> Markup:
     """Lay out a message that was written for a terminal: local times, and `code` as code."""
-
-    def in_zone(found: re.Match[str]) -> str:
-        try:
-            return _in_full(local(datetime.fromisoformat(found[0]), zone))
-        except (ValueError, OverflowError):
-            return found[0]
-
-    return Markup().join(
-        Markup("<code>{}</code>").format(part) if index % 2 else _INSTANT.sub(in_zone, part)
-        for index, part in enumerate(message.split("`"))
-    )
+    parts, done = [], 0
+    for found in _PHRASE.finditer(message):
+        text = found[0]
+        if found["code"] is not None:
+            text = Markup("<code>{}</code>").format(found["code"])
+        elif found["instant"]:
+            with suppress(ValueError, OverflowError):
+                text = _in_full(local(datetime.fromisoformat(text), zone))
+        parts += [message[done : found.start()], text]
+        done = found.end()
+    return Markup().join([*parts, message[done:]])
 
 
 def without_folders(message: str, base: str) -> str:
     """Leave only the last name of each local path. `base` is taken off first, spaces and all."""
     if base.startswith("/") and base != "/":
         message = re.sub(rf"(?<![\w.-])(?:file://)?{re.escape(base)}/", "", message)
-    return _FOLDERS.sub("", message)
+    return _PATH.sub(r"\g<kept>", message)
 
 
 def breakable(name: str) -> Markup:
@@ -116,14 +122,10 @@ def abridged(label: str, others: Sequence[str]) -> str:
     return "".join(c if i in kept else cut if i - 1 in kept else "" for i, c in enumerate(label))
 
 
-def _repeats(at: datetime) -> bool:
-    return at.replace(fold=0).utcoffset() != at.replace(fold=1).utcoffset()
-
-
 def _in_full(at: datetime) -> str:
-    return f"{at.date()} {_clock(at, bool(at.second), _repeats(at))}"
+    return f"{at.date()} {_clock(at, bool(at.second), repeats(at))}"
 
 
 def _clock(at: datetime, seconds: bool, offset: bool) -> str:
     clock = f"{at:%H:%M:%S}" if seconds else f"{at:%H:%M}"
-    return f"{clock} UTC{at.isoformat(timespec='seconds')[19:]}" if offset else clock
+    return f"{clock} {utc_offset(at)}" if offset else clock

@@ -1,7 +1,7 @@
 """When a stream's anomalous and empty buckets are one spell of trouble, and when that is over."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tidegate.rules import spans
@@ -30,6 +30,7 @@ class Lead:
     strength: float
     text: str
     causes: Sequence[Mapping[str, Any]] = ()
+    subject: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

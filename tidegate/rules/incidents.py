@@ -31,6 +31,8 @@ class Member:
     """The names of its symptoms that keep the incident open, each with its `reason`."""
     had: Sequence[str] = ()
     """The names of all that it has had."""
+    subject: Mapping[str, str] = field(default_factory=dict)
+    """That of the symptom which gave the summary. Only an incident's first stream has one."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,8 @@ class Board:
         elif severity != incident.severity:
             self._note(incident, "raised", f"It is now {severity}.")
         incident = replace(incident, kind=kind, severity=severity)
-        return incident.with_member(replace(stream, standing=standing, had=had))
+        member = replace(stream, standing=standing, had=had, subject=member.subject)
+        return incident.with_member(member)
 
     def _note(self, incident: Incident, what: What, detail: str) -> None:
         self._happened.setdefault(incident.id, []).append((what, detail))
@@ -198,6 +201,7 @@ def _described(incident: Incident, stream_id: int, own: Sequence[Symptom]) -> In
     gravest = max((nature(name) for name in first.had), key=lambda each: KINDS.index(each.kind))
     if own[0].kind == gravest.kind:
         incident = replace(incident, summary=own[0].detail)
+        incident = incident.with_member(replace(first, subject=own[0].subject))
     for symptom in (symptom for symptom in reversed(own) if symptom.buckets):
         incident = replace(incident, causes=symptom.causes, buckets=symptom.buckets)
     return incident

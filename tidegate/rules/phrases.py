@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from tidegate.rules.grid import Grid
 from tidegate.rules.labels import series_label
 from tidegate.rules.levels import MARK
 
 _LONGEST_NAME = 120
-_EARLY = "Early warning:"
 
 
 def anomaly(grid: Grid, point: Mapping[str, Any]) -> str:
@@ -25,13 +26,7 @@ def early_warning(grid: Grid, point: Mapping[str, Any], others: int, *, adds_up:
         said.append("The rows are either missing or late.")
     if others:
         said.append(f"That bucket has {others:,} more such estimate{'s' * (others > 1)}.")
-    return " ".join([_EARLY, *said])
-
-
-def is_about(text: str, metric: str, key: str) -> bool:
-    """Whether a text starts with an `anomaly` or an `early_warning` of this metric and series."""
-    subject = _subject(metric, key)
-    return text.startswith((f"{subject} was ", f"{_EARLY} {subject} is "))
+    return " ".join(["Early warning:", *said])
 
 
 def cause(dimensions: Mapping[str, object], share: float, *, quoted: bool = False) -> str:
@@ -70,4 +65,16 @@ def when(grid: Grid, instant: float, *, exact: bool = False) -> str:
     local, day = grid.local(instant), grid.date_of(instant)
     if not exact and grid.in_days and day != grid.date_of(instant - 1):
         return day.isoformat()
-    return f"{local.isoformat(' ', 'seconds' if local.second else 'minutes')} {grid.timezone}"
+    clock = local.isoformat(" ", "seconds" if local.second else "minutes")
+    at = datetime.fromtimestamp(instant, ZoneInfo(grid.timezone))
+    offset = f" {utc_offset(at)}" if repeats(at) else ""
+    return f"{clock}{offset} {grid.timezone}"
+
+
+def repeats(at: datetime) -> bool:
+    """Whether the clocks of its zone show this time twice."""
+    return at.replace(fold=0).utcoffset() != at.replace(fold=1).utcoffset()
+
+
+def utc_offset(at: datetime) -> str:
+    return f"UTC{at.isoformat(timespec='seconds')[19:]}"

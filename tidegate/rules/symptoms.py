@@ -1,7 +1,7 @@
 """The things that can be wrong with a stream: how grave each is, and for how long it counts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from tidegate.rules.durations import HOUR
@@ -66,6 +66,8 @@ class Symptom:
     """It is critical, whatever its nature."""
     causes: Sequence[Mapping[str, Any]] = ()
     buckets: Sequence[Span] = ()
+    subject: Mapping[str, str] = field(default_factory=dict)
+    """The `metric` and the `dimensions` of the point that `detail` describes, if it is one."""
 
     @property
     def kind(self) -> Kind:

@@ -1,7 +1,7 @@
 """When an early warning stands, and why it ends."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tidegate.rules.durations import HOUR
 from tidegate.rules.grid import Grid
@@ -15,6 +15,7 @@ class Warned:
     snap: int
     text: str
     dismissed: bool = False
+    subject: Mapping[str, str] = field(default_factory=dict)
 
 
 def taken_in(grid: Grid, known: Sequence[Warned], found: Iterable[Warned]) -> list[Warned]:

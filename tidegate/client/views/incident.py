@@ -12,8 +12,7 @@ from tidegate.client.views.overview import Summary, summaries
 from tidegate.clock import iso
 from tidegate.errors import Damaged
 from tidegate.frames import DIMENSIONS, GRAND_TOTAL, NO_DIMENSIONS
-from tidegate.rules import phrases, spans
-from tidegate.rules.incidents import Incident
+from tidegate.rules import spans
 from tidegate.rules.levels import parse_key
 from tidegate.store import Store, StreamRecord, incidents, points
 from tidegate.store.incidents import Event
@@ -54,13 +53,12 @@ def story(project: Project, case: Case, asked: Choice, page: int = 1) -> Story:
         case,
         page_of([(each, by_id.get(each.member.stream_id)) for each in ranked], page),
         incidents.history(project.store(), incident.id),
-        _evidence(project, incident, summary, asked) if summary else None,
+        _evidence(project, case, summary, asked) if summary else None,
     )
 
 
-def _evidence(
-    project: Project, incident: Incident, summary: Summary, asked: Choice
-) -> Evidence | None:
+def _evidence(project: Project, case: Case, summary: Summary, asked: Choice) -> Evidence | None:
+    incident = case.incident
     if not (incident.buckets and (record := summary.record)):
         return None
     policy, grid = record.config.policy, record.config.policy.grid
@@ -69,7 +67,7 @@ def _evidence(
         keys = _series(project.store(), record, first, last)
     except Damaged as error:
         summary, keys = summary.with_damage(error), []
-    metric, key = _subject(record, incident, keys)
+    metric, key = case.subject or _volume(record, keys)
     choice = replace(asked, metric=asked.metric or metric, series=asked.series or key)
     if asked.since is None and asked.until is None:
         since = policy.bucket(grid.step(first, -_BUCKETS_BEFORE)).end
@@ -100,20 +98,7 @@ def _series(store: Store, record: StreamRecord, first: int, last: int) -> list[s
         return list(series.ranked(store, record, lo, last + 1, anomalies)[DIMENSIONS].to_pylist())
 
 
-def _subject(
-    record: StreamRecord, incident: Incident, keys: Sequence[str]
-) -> tuple[str, str | None]:
-    """Return the metric and the series that the summary names, or else the stream's volume.
-
-    The anomalies would not do: a verdict or a repair takes them away, and a warning has none.
-    """
+def _volume(record: StreamRecord, keys: Sequence[str]) -> tuple[str, str | None]:
     metrics = record.config.metrics
-    named = (
-        (metric, key)
-        for metric in metrics
-        if phrases.short(metric) in incident.summary
-        for key in keys
-        if phrases.is_about(incident.summary, metric, key)
-    )
     volume = next((name for name in metrics if record.metrics[name].is_volume), metrics[0])
-    return next(named, (volume, GRAND_TOTAL if GRAND_TOTAL in keys else None))
+    return volume, GRAND_TOTAL if GRAND_TOTAL in keys else None

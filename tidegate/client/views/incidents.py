@@ -50,6 +50,14 @@ class Case:
         first = self.streams[0]
         return first.record if any(map(is_mutable, first.member.had)) else None
 
+    @property
+    def subject(self) -> tuple[str, str] | None:
+        """The metric and the series that the summary names, if the stream still has that metric."""
+        record, named = self.streams[0].record, self.streams[0].member.subject
+        if record and named and named["metric"] in record.config.metrics:
+            return named["metric"], named["dimensions"]
+        return None
+
     def concerns(self, *names: str) -> bool:
         return any(each.name in names for each in self.streams)
 

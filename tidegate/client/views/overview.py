@@ -9,12 +9,14 @@ from tidegate.client.listings import snap_range
 from tidegate.client.project import Project
 from tidegate.client.status import StreamStatus, statuses
 from tidegate.client.views import series, strip
+from tidegate.clock import utc
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import Damaged
 from tidegate.rules.settle import Entry
 from tidegate.steps.checks import CheckState
 from tidegate.steps.late.ranges import When
-from tidegate.store import Store, StreamRecord, ledger, points, streams
+from tidegate.store import Store, StreamRecord, ledger, mutes, points, streams
+from tidegate.store.mutes import Mute
 
 RECENT_BUCKETS = 30
 _MOST_ANOMALIES, _LEAST_SHARE = 10, 3
@@ -33,6 +35,8 @@ class Summary:
     """Only a stream's detail has these."""
     unreadable: bool = False
     """Whether damage kept some of its points off the page."""
+    set_mute: Mute | None = None
+    """The period of its settings that `muted_until` is the end of. No command can end that."""
 
     def with_damage(self, error: Damaged) -> "Summary":
         """Show what a read met after the status was taken, or in a store that cannot record it."""
@@ -60,8 +64,9 @@ class Overview:
 def summaries(project: Project, names: Sequence[str] = ()) -> list[Summary]:
     with (store := project.store()).read():
         stored, found = streams.everything(store), statuses(project, names)
+    now = project.clock.now()
     return [
-        Summary(record.config, record, status)
+        Summary(record.config, record, status, set_mute=_set_mute(record, status, now))
         if (record := stored.get(status.stream))
         else Summary(project.config.streams[status.stream], None, status)
         for status in found
@@ -86,6 +91,11 @@ def ranked(found: Sequence[Summary]) -> list[Summary]:
     return sorted(
         found, key=lambda s: (s.health.rank, not s.status.open_incidents, s.title.casefold())
     )
+
+
+def _set_mute(record: StreamRecord, status: StreamStatus, now: float) -> Mute | None:
+    mute = mutes.running(mutes.in_settings(record.config), now)
+    return mute if mute and utc(mute.until) == status.muted_until else None
 
 
 def _with_recent(summary: Summary, recent: Sequence[Entry]) -> Summary:

@@ -83,10 +83,10 @@ def taken_in(
     if episode.lead and _strength(strongest) <= _STRONGER * episode.lead.strength:
         return episode
     alike = [point for point in new[snap] if point["metric"] == strongest["metric"]]
-    text = phrases.anomaly(record.config.policy.grid, speaker(alike))
+    text = phrases.anomaly(record.config.policy.grid, point := speaker(alike))
     if others := len(new[snap]) - 1:
         text += f" That bucket has {others:,} more anomal{'y' if others == 1 else 'ies'}."
-    lead = Lead(_strength(strongest), text, _causes(store, record, snap, alike))
+    lead = Lead(_strength(strongest), text, _causes(store, record, snap, alike), subject(point))
     return replace(episode, lead=lead)
 
 
@@ -99,6 +99,10 @@ def still_lost(store: Store, record: StreamRecord, lost: Sequence[str], snap: in
 
 def name(point: Point) -> str:
     return f"{point['metric']}{point['dimensions']}"
+
+
+def subject(point: Point) -> dict[str, str]:
+    return {"metric": point["metric"], "dimensions": point["dimensions"]}
 
 
 def just_before(grid: Grid, snap: int) -> list[int]:

@@ -209,6 +209,7 @@ class Look:
             grave=count >= episodes.LASTING,
             causes=lead.causes if lead else (),
             buckets=episode.buckets,
+            subject=lead.subject if lead else {},
         )
 
     def _missing(self, episode: Episode) -> Symptom:

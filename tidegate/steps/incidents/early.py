@@ -84,7 +84,8 @@ def add_to(
     if standing := [each for each in warned if not each.dismissed]:
         more = f" {len(standing) - 1:,} later bucket(s) have warnings too." * bool(standing[1:])
         buckets = spans.runs(policy.grid, (each.snap for each in standing))
-        shown.standing.append(Symptom(EARLY, standing[0].text + more, buckets=buckets))
+        text, subject = standing[0].text + more, standing[0].subject
+        shown.standing.append(Symptom(EARLY, text, buckets=buckets, subject=subject))
     elif ended := [each for each in memory.warned if not each.dismissed]:
         shown.end = shown.end or why_over(ended[-1].snap)
 
@@ -115,5 +116,5 @@ def _judged(store: Store, record: StreamRecord) -> list[Warned]:
             text = phrases.early_warning(
                 stream.policy.grid, lead, len(own) - 1, adds_up=metric.formula.zero_when_empty
             )
-            found.append(Warned(snap, text))
+            found.append(Warned(snap, text, subject=anomalies.subject(lead)))
     return found
