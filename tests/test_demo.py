@@ -4,6 +4,7 @@ import shlex
 import numpy as np
 import pytest
 
+from tidegate import Client
 from tidegate.cli import run_command
 from tidegate.demo import story
 from tidegate.demo.folder import prepare
@@ -19,7 +20,9 @@ DAYS = """\
 def test_the_story_and_the_commands_that_it_offers(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert run_command(["demo"]) == 0
-    told = "\n".join(" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
+    out, log = capsys.readouterr()
+    told = "\n".join(" ".join(line.split()) for line in out.splitlines())
+    assert log == ""
     assert "365 days hold 336,776 flights" in told
     assert DAYS in told
     assert re.search(r"2013-02-08 472 \d+ \d+ a blizzard", told)
@@ -36,7 +39,7 @@ def test_the_story_and_the_commands_that_it_offers(tmp_path, monkeypatch, capsys
     assert upper[-1] - lower[-1] < upper[0] - lower[0]
     report = tmp_path / "tidegate-demo" / "report.html"
     assert str(report) in told
-    assert "flights_live" in report.read_text()
+    assert "flights_live" in report.read_text() and "lasted 5 days" in report.read_text()
 
     monkeypatch.chdir(report.parent)
     offered = re.findall(r"^tidegate (.*)", told, re.MULTILINE)
@@ -52,6 +55,7 @@ def test_a_second_run_tells_the_same_story(tmp_path, capsys):
     first = capsys.readouterr().out
     story.run_demo(tmp_path)
     assert capsys.readouterr().out == first
+    assert len(Client(tmp_path / "tidegate.yaml").incidents()) == 1
 
 
 def test_its_folder_may_be_prepared_twice_and_hold_other_files(tmp_path):

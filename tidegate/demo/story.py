@@ -1,6 +1,8 @@
 """`tidegate demo`: history, an incident, a day collected too hastily, its repair, and estimates."""
 
 import json
+import logging
+import math
 import shlex
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -12,6 +14,7 @@ from tidegate.client.project import Project
 from tidegate.client.wording import aligned, curve, percent
 from tidegate.demo.folder import REPORT, prepare
 from tidegate.rules.durations import format_duration
+from tidegate.store import incidents
 
 DAILY, LIVE, EARLY, CARRIERS = "flights", "flights_live", "flights_early", "cancellations"
 
@@ -31,6 +34,7 @@ _TICKS = [datetime(2013, 12, 31, 6, 15, tzinfo=_NEW_YORK) + timedelta(hours=n) f
 _MORNING_AFTER = _NEW_YEAR + timedelta(hours=5, minutes=15)
 # A computer fault grounded American Airlines for some hours of this day.
 _GROUNDING = datetime(2013, 4, 16, tzinfo=_NEW_YORK)
+_RECOVERED = _GROUNDING + timedelta(days=6)
 _ESTIMATED_END = datetime(2013, 12, 31, 9, tzinfo=_NEW_YORK)
 
 
@@ -38,16 +42,24 @@ def run_demo(folder: Path) -> None:
     """Tell the story on standard output. A second run starts its streams afresh."""
     config = prepare(folder)
     for stream in (DAILY, LIVE, EARLY, CARRIERS):
-        Client(config).drop(stream)
+        _forget(config, stream)
     _say("Tidegate, on every flight that left New York in 2013.", f"The settings are in {config}.")
-    _backfill(config)
-    _detect(config)
-    _page(config)
-    _collect(config)
-    _repair(config)
-    _advise(config)
-    _estimate(config)
-    _report(config)
+    # The story says in its own words what the log would.
+    logging.disable(logging.INFO)
+    try:
+        for chapter in (_backfill, _detect, _page, _collect, _repair, _advise, _estimate, _report):
+            chapter(config)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _forget(config: Path, stream: str) -> None:
+    """A dropped stream's incidents stay listed, and each run would add its own."""
+    project = Project(config)
+    record = project.record(stream)
+    Client(config).drop(stream)
+    if record:
+        incidents.prune(project.store(), record.id, math.inf)
 
 
 def _backfill(config: Path) -> None:
@@ -94,6 +106,7 @@ def _page(config: Path) -> None:
             f"  An incident opens: {incident['summary']}", f"  Its cause is {' and '.join(causes)}."
         )
     _say("  A computer fault had grounded American Airlines.")
+    Client(config, now=_RECOVERED).collect(CARRIERS)
     Client(config, now=_MORNING_AFTER).collect(CARRIERS)
 
 
