@@ -148,6 +148,17 @@ def test_starting_over_keeps_what_the_store_has_pruned(place, tmp_path):
     assert place.rows() == expected
 
 
+def test_a_sink_under_a_new_name_keeps_them_too(place, tmp_path):
+    rig = Rig(tmp_path, place.sink, **place.sections)
+    rig.live(dict.fromkeys(range(7), 1))
+    rig.deliver_cleanly()
+    expected = rig.points()
+    prune(rig, 4)
+    rig.configure({**place.sink, "name": "archive"})
+    assert rig.deliver_cleanly() == 3
+    assert place.rows() == expected
+
+
 def test_a_table_with_no_marks_stays_with_the_store_that_wrote_it(bigquery, tmp_path):
     sink = {"type": "bigquery", "project": bigquery.project, "table": f"{bigquery.dataset}.points"}
     first, second = (Rig(tmp_path / name, sink) for name in "ab")

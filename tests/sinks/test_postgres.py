@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 
-from tests.sinks.support import Killed, Rig, in_order, kill_after
+from tests.sinks.support import Killed, Rig, hour, in_order, kill_after
 from tests.sinks.test_estimates import EARLY_READS, A, brief, guess
 from tests.support.days import backfilled, day, fill
 from tests.support.servers import free_port
@@ -16,7 +16,7 @@ from tidegate import frames
 from tidegate.sinks.postgres.table import Table
 from tidegate.steps import scoring
 from tidegate.steps.delivery import cursors
-from tidegate.store import leases, streams
+from tidegate.store import early_progress, leases, streams
 
 SINK = {"type": "postgres", "connection": "pg", "table": "points"}
 
@@ -184,6 +184,54 @@ def test_totals_and_estimates_have_tables_of_their_own(tmp_path, url):
     assert values(url, table) == [("orders", 8)]
     assert brief(rows(url, f"{table}_estimates")) == [(0, A, 3600, None), (0, A, 7200, 6)]
     assert brief(rows(url, f"{table}_estimates_totals")) == [(0, "{}", 3600, 9)]
+
+
+@pytest.mark.parametrize("name", [None, "archive"])
+def test_starting_over_keeps_the_estimates_that_the_store_has_let_go(tmp_path, url, name):
+    rig = Rig(tmp_path, {**SINK, "estimates": True}, **sections(url))
+    record = rig.add(**EARLY_READS)
+    for number in range(3):
+        guess(rig, number, 1, {A: 5 + number})
+    rig.deliver_cleanly()
+    early_progress.remove(rig.store, record.id, before=hour(3))
+    run(url, "VACUUM FULL")
+    rig.configure({**SINK, "estimates": True, "name": name})
+    guess(rig, 3, 1, {A: 8})
+    rig.deliver_cleanly()
+    assert [row["estimate"] for row in rows(url, "points_estimates")] == [5, 6, 7, 8]
+
+    rig.drop()
+    rig.add(**EARLY_READS)
+    guess(rig, 4, 1, {A: 1})
+    rig.deliver_cleanly()
+    assert [row["estimate"] for row in rows(url, "points_estimates")] == [1]
+
+
+def test_a_database_that_publishes_its_changes_takes_a_repair(rig, url):
+    run(url, "CREATE PUBLICATION changes FOR ALL TABLES")
+    rig.live({0: 1})
+    rig.deliver_cleanly()
+    rig.repair({0: 2})
+    rig.deliver_cleanly()
+    assert values(url) == [("orders", 2)]
+
+
+def test_the_documented_grants_suffice_also_with_a_key_of_ones_own(rig, url):
+    role = url.rpartition("/")[2]
+    run(url, f"CREATE ROLE {role}; CREATE SCHEMA m; GRANT USAGE, CREATE ON SCHEMA m TO {role}")
+    rig.sections = sections(f"{url}?options=-crole%3D{role}")
+    rig.configure({**SINK, "table": "m.points"})
+    try:
+        rig.live({0: 1})
+        rig.deliver_cleanly()
+        run(url, f"REASSIGN OWNED BY {role} TO CURRENT_USER; REVOKE CREATE ON SCHEMA m FROM {role}")
+        run(url, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA m TO {role}")
+        run(url, "ALTER TABLE m.points ADD id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY")
+        rig.live({1: 2})
+        rig.deliver_cleanly()
+        assert values(url, "m.points") == [("orders", 1), ("orders", 2)]
+    finally:
+        run(url, f"DROP OWNED BY {role}; DROP ROLE {role}")
 
 
 def test_the_commands_keep_series_and_totals_through_a_reset(project, url):

@@ -96,6 +96,12 @@ class Outbox(ABC):
     @abstractmethod
     def save(self, error: str | None = None) -> None: ...
 
+    def removed_before(self) -> int | None:
+        """Return the time before which the store can no longer give what it had."""
+        if self.pruned_before is None:
+            return None
+        return self.stream.policy.bucket(self.pruned_before).start
+
     def catch_up(self) -> None:
         """Make every bucket that has changed in any way pending."""
         self.owe([change.span for change in self.changes()])

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tidegate.frames import INSTANT
-from tidegate.sinks.base import Outbox
+from tidegate.rules.spans import END, Span
+from tidegate.sinks.base import Outbox, seconds
 
 ESTIMATES = pa.schema(
     [
@@ -25,6 +26,13 @@ class EstimateOutbox(Outbox):
     """
 
     schema = ESTIMATES
+
+    def removed_before(self) -> int | None:
+        """The store keeps only some weeks of estimates, whatever the stream's `retention`."""
+        if self.seq == 0 and sum(1 for _ in self.changes()) == self.newest_seq:
+            return None
+        oldest = next(self.points(Span(-END, END)), None)
+        return int(self.now if oldest is None else seconds(oldest["start"])[0])
 
     @abstractmethod
     def reads(self) -> Iterator[tuple[int, pa.Table]]:

@@ -32,7 +32,8 @@ def is_ours(outbox: "Outbox", owner: str | None, copy: str) -> bool:
 
 
 def kept_before(outbox: "Outbox") -> int | None:
-    """Return the time before which a copy that starts over keeps its points: they were pruned."""
-    if outbox.pruned_before is None or "copy" not in outbox.state or TAKE_OVER in outbox.state:
-        return None
-    return outbox.stream.policy.bucket(outbox.pruned_before).start
+    """Return the time before which a copy that starts over keeps its rows: it has the only ones.
+
+    That holds under a new cursor too, which a sink gets whenever its name changes.
+    """
+    return None if TAKE_OVER in outbox.state else outbox.removed_before()

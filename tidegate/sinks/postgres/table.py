@@ -18,6 +18,7 @@ _TYPES = {
     pa.int64(): "bigint",
     pa.bool_(): "boolean",
 }
+_NEVER_NULL = ("stream", "metric", DIMENSIONS, "start", "end", "age_seconds", "revision")
 _COLUMNS = """
 SELECT attname::text, format_type(atttypid, NULL) FROM pg_attribute
 WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped
@@ -44,9 +45,14 @@ class Table:
         """Create what is missing. Return a name that changes when the table is emptied."""
         self._db.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"tidegate {self._name}"])
         if is_new := self._is_missing(self._rows, self._columns):
-            columns = ", ".join(f'"{name}" {kind}' for name, kind in self._columns.items())
+            columns = ", ".join(
+                f'"{name}" {kind}{" NOT NULL" * (name in _NEVER_NULL)}'
+                for name, kind in self._columns.items()
+            )
             self._db.execute(f"CREATE TABLE {self._rows} ({columns})")
-            # Not by `dimensions`: an index refuses a value of more than about 2,700 bytes.
+            # No index has `dimensions`, as it would refuse a value of more than about 2,700 bytes.
+            # So there is no key, and a database that publishes its changes would refuse a DELETE.
+            self._db.execute(f"ALTER TABLE {self._rows} REPLICA IDENTITY FULL")
             self._db.execute(f"CREATE INDEX ON {self._rows} (stream, start, metric)")
             if "anomaly" in self._columns:
                 self._db.execute(f"CREATE INDEX ON {self._rows} (start) WHERE anomaly")
