@@ -68,6 +68,12 @@ def test_each_panel_shows_what_was_chosen_in_the_lists(url):
     assert ask(ANOMALIES, "metric", "value") == [(metric, 9) for metric in metrics]
     assert ask(ESTIMATES, "estimate", "lower", "upper") == [(6, 5, 7)]
 
+    # A row of nulls breaks the line, which would otherwise hide that no rows came.
+    run(url, f"DELETE FROM points WHERE start = '{iso(hour(1))}'")
+    chosen["series"] = series["b"]
+    line = [(at.timestamp(), value) for at, value in ask(SERIES, "time", "value")]
+    assert line == [(hour(0), 3), (hour(1), None), (hour(2), 4)]
+
     # A link can give a variable any value, and one with no options is empty.
     for chosen["stream"] in ("x' OR 'a' = 'a", "\\' OR true --", ""):
         chosen["series"] = chosen["metric"] = ""
