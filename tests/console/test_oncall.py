@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+from urllib.parse import urlencode
 
 import pytest
 from sqlalchemy import Engine, event
@@ -172,7 +173,7 @@ def test_graphql_gives_verdicts_and_mutes(web, ids):
     assert "no incident 99" in refused["errors"][0]["message"]
 
 
-def test_the_report_lists_the_incidents_of_its_streams_and_its_period(web, project):
+def test_the_report_lists_the_incidents_of_its_streams_and_its_period(web, project, ids):
     def report(*arguments):
         target = project.path / "r.html"
         project.run("report", *arguments, "--no-completeness", "--output", target, now=NOW)
@@ -182,6 +183,8 @@ def test_the_report_lists_the_incidents_of_its_streams_and_its_period(web, proje
     for words in ("country=DE (97%)", "provisional", "4 streams", "no table 'feed' in db.duckdb"):
         assert words in some
     assert "Missing data" not in some and "<form" not in some and 'href="/' not in some
+    link = f"#stream-orders?{urlencode({'series': DE, 'chart': 'row_count'})}"
+    assert f'<a href="{link}">#{ids["orders"]} ' in some
     assert "Anomaly in" not in report("orders", "--until", day(2))
 
 

@@ -73,6 +73,18 @@ def test_a_link_from_a_pager_leads_through_signing_in_to_a_chart_that_keeps_its_
     assert hours(drawn(page)) == zoomed and page.evaluate("window.pwned") is None
 
 
+def test_zooming_by_key_keeps_the_chosen_series_and_the_bucket_in_view(editor, depot):
+    page = editor()
+    page.goto(depot.incident["orders"] + '?series={"country":"US"}')
+    press(drawn(page), "End")
+    for _ in range(3):
+        before = drawn(page).element_handle()
+        page.keyboard.press("+")
+        before.wait_for_element_state("hidden")
+    expect(page.locator("figure h2")).to_contain_text("country=US")
+    expect(press(drawn(page), "End")).to_contain_text(re.compile(r"2025-09-04.*Value 61", re.S))
+
+
 def test_the_keyboard_alone_confirms_an_incident_and_dismisses_it(editor, depot):
     page = editor()
     page.goto(f"{depot.url}streams/feed_b")

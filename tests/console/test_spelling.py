@@ -1,6 +1,6 @@
 import pytest
 
-from tidegate.clock import parse_instant
+from tidegate.clock import parse_instant, utc
 from tidegate.console.spelling import (
     abridged,
     between,
@@ -10,7 +10,7 @@ from tidegate.console.spelling import (
     without_folders,
 )
 from tidegate.rules.grid import Grid
-from tidegate.rules.phrases import when
+from tidegate.rules.phrases import anomaly, when
 
 NUMBERS = {
     -0.0: "0",
@@ -58,7 +58,9 @@ def test_a_message_has_local_times_except_in_commands_and_in_the_users_text():
     assert prose(f"<b> at {at}, not '{at}': `x --since {at} <i>`", "Asia/Kolkata") == (
         f"&lt;b&gt; at 2024-03-01 05:30, not &#39;{at}&#39;: <code>x --since {at} &lt;i&gt;</code>"
     )
-    assert prose("2024-13-01T00:00Z", "UTC") == "2024-13-01T00:00Z"
+    for text in ("2024-13-01T00:00Z", "it`s known"):
+        assert prose(text, "UTC") == text
+    assert prose("Run `tidegate…", "UTC") == "Run <code>tidegate…</code>"
 
 
 def test_values_from_the_data_are_left_as_they_are():
@@ -66,6 +68,14 @@ def test_values_from_the_data_are_left_as_they_are():
     new = "a has had '/api/v1/orders', NULL, 'it`s' since 2024-03-01."
     for text in (f"n where a={values[0]}, b={values[1]} was 1", new):
         assert prose(text, "Asia/Kolkata").unescape() == without_folders(text, "/srv") == text
+
+
+def test_a_summary_has_the_digits_that_tell_a_value_from_its_bound():
+    figures = {"value": 40.712804, "expected": 40.71277, "lower": 40.71275, "upper": 40.71279}
+    point = {"metric": "mean(lat)", "dimensions": "{}", "start": utc(0), **figures}
+    assert anomaly(Grid.of(86400, "UTC"), point) == (
+        "mean(lat) was 40.7128 for 1970-01-01, above 40.71279 (expected 40.71277)."
+    )
 
 
 def test_a_summary_tells_the_two_readings_of_a_repeated_hour_apart():

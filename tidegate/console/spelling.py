@@ -22,7 +22,7 @@ _INSTANT = r"(?<![^\s(])\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?Z(?![\w/])"
 _FOLDERS = r"(?:file://|(?<![^\s'\"`(\[=,]))/(?:[^\s/'\"`]+/)+(?=[^\s'\"`])"
 # So are a series' values, and those of a failed `new_values`. A long one is cut short.
 _VALUES = r'="(?:[^"\\]|\\.)*["\N{HORIZONTAL ELLIPSIS}]| has had .*? since(?= \d{4}-)'
-_PHRASE = re.compile(rf"{_VALUES}|`(?P<code>[^`]*)`?|(?P<instant>{_INSTANT})")
+_PHRASE = re.compile(rf"{_VALUES}|`(?P<code>[^`]*)(?:`|(?<=…)$)|(?P<instant>{_INSTANT})")
 _PATH = re.compile(rf"(?P<kept>{_VALUES})|{_FOLDERS}")
 
 

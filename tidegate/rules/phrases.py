@@ -10,18 +10,18 @@ from tidegate.rules.grid import Grid
 from tidegate.rules.labels import series_label
 from tidegate.rules.levels import MARK
 
-_LONGEST_NAME = 120
+_LONGEST_NAME, _DIGITS = 120, 6
 
 
 def anomaly(grid: Grid, point: Mapping[str, Any]) -> str:
     """Describe a row of the listing of anomalies."""
-    return _outside(grid, point, f"was {number(point['value'])}")
+    return _outside(grid, point, f"was {number(point['value'], _digits(point))}")
 
 
 def early_warning(grid: Grid, point: Mapping[str, Any], others: int, *, adds_up: bool) -> str:
     """Describe a point whose `value` is an estimate, with its `range`."""
-    ends = " to ".join(map(number, point["range"]))
-    said = [_outside(grid, point, f"is estimated at {number(point['value'])} ({ends})")]
+    value, lo, hi = (number(each, _digits(point)) for each in (point["value"], *point["range"]))
+    said = [_outside(grid, point, f"is estimated at {value} ({lo} to {hi})")]
     if adds_up and _is_low(point) and point["lower"] > 0:
         said.append("The rows are either missing or late.")
     if others:
@@ -43,12 +43,19 @@ def _is_low(point: Mapping[str, Any]) -> bool:
     return point["lower"] is not None and bool(point["value"] < point["lower"])
 
 
+def _digits(point: Mapping[str, Any]) -> int:
+    """Return how many it takes to tell a value from the bound that it has crossed."""
+    value, bound = point["value"], point["lower" if _is_low(point) else "upper"]
+    return next((n for n in range(_DIGITS, 17) if number(value, n) != number(bound, n)), 17)
+
+
 def _outside(grid: Grid, point: Mapping[str, Any], what: str) -> str:
     side, bound = ("below", point["lower"]) if _is_low(point) else ("above", point["upper"])
-    expected = "" if point["expected"] is None else f" (expected {number(point['expected'])})"
+    usual, digits = point["expected"], _digits(point)
+    expected = "" if usual is None else f" (expected {number(usual, digits)})"
     return (
         f"{_subject(point['metric'], point['dimensions'])} {what} for "
-        f"{when(grid, point['start'].timestamp())}, {side} {number(bound)}{expected}."
+        f"{when(grid, point['start'].timestamp())}, {side} {number(bound, digits)}{expected}."
     )
 
 
@@ -57,8 +64,8 @@ def short(text: str, longest: int = _LONGEST_NAME) -> str:
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+def number(value: float, digits: int = _DIGITS) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
 
 
 def when(grid: Grid, instant: float, *, exact: bool = False) -> str:

@@ -34,13 +34,15 @@ plots.kinds.series = (box, chart) => {
   }
 
   // A label's second line says what the first leaves out, wherever that changes.
-  function timeLabels(_, ticks, __, ___, step) {
+  function timeLabels(plot, ticks, _, __, step) {
     const format = (parts) => new Intl.DateTimeFormat("en-US", { timeZone: zone, ...parts }).format;
     const [year, month, day] = [{ year: "numeric" }, { month: "short" }, { month: "short", day: "numeric" }]
       .map(format).map((spell) => (tick) => spell(tick * 1000));
     const [first, second] =
       step >= 365 * DAY ? [year, () => ""] : step >= 28 * DAY ? [month, year] : step >= DAY ? [day, year] : [clock.time, day];
     return ticks.map((tick, i) => {
+      // After a clock change, uPlot may put one past the end.
+      if (tick > plot.scales.x.max) return null;
       const changed = !i || second(tick) !== second(ticks[i - 1]);
       return `${first(tick)}\n${(step < DAY && clock.whichOne(tick)) || (changed ? second(tick) : "")}`;
     });
@@ -96,7 +98,8 @@ plots.kinds.series = (box, chart) => {
       },
     ],
     bands: [{ series: [1, 2], fill: paint("--band") }],
-    hooks: { init: [zoom.listen], drawAxes: [marks.gaps(chart, half)], draw: [marks.revisions(chart), marks.partial(chart), marks.estimates(open, half)] },
+    // Estimates lie under the points, so that none hides an anomaly.
+    hooks: { init: [zoom.listen], drawAxes: [marks.gaps(chart, half), marks.estimates(open, half)], draw: [marks.revisions(chart), marks.partial(chart)] },
   };
   return { options, describe, data: [chart.start, chart.upper, chart.lower, chart.value, anomalies] };
 };

@@ -7,6 +7,8 @@
 const views = (() => {
   const LEAST_DRAG = 8;
   const zooms = new WeakMap();
+  // By view, the bucket that a key last zoomed on. A chart that is fetched anew has no cursor.
+  const centres = new WeakMap();
   const isServed = (view) => view.dataset.view === "served";
   const shownPlots = (view) => [...view.querySelectorAll("[data-plot=series]")].filter((box) => box.offsetWidth);
   let asked = 0;
@@ -18,7 +20,7 @@ const views = (() => {
 
   function change(view, changes) {
     const state = stateOf(view);
-    const series = view.querySelector(".series:not([hidden])")?.dataset.series;
+    const series = view.querySelector(".series:not([hidden])")?.dataset.series ?? state.get("series");
     const [before, all] = [String(state), { series, chart: null, ...changes }];
     for (const [key, value] of Object.entries(all)) value ? state.set(key, value) : state.delete(key);
     if (String(state) === before) return;
@@ -126,7 +128,12 @@ const views = (() => {
       for (const [type, handler] of Object.entries(handlers)) plot.over.addEventListener(type, handler);
       box.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
         const factor = !ctrlKey && !metaKey && { "+": 0.5, "=": 0.5, "-": 2 }[key];
-        if (factor) by(factor, starts[plot.cursor.idx]);
+        const [from, to] = range();
+        const centre = starts[plot.cursor.idx] ?? centres.get(view);
+        if (factor) {
+          centres.set(view, centre);
+          by(factor, from <= centre && centre <= to ? centre : null);
+        }
         if (key === "Escape") reset(view);
       });
     }
