@@ -1,6 +1,7 @@
 """A project folder that tests drive through the command line."""
 
 import contextlib
+import functools
 import io
 import json
 import subprocess
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import typer.main
 import yaml
 
 FLIGHTS = Path(__file__).parents[2] / "tidegate" / "demo" / "flights.parquet"
@@ -97,12 +99,29 @@ class Folder:
         return [(b["start"], b["state"], b["rows"]) for b in self.rows("buckets", stream)]
 
 
+_parser_of = functools.cache(typer.main.get_command)
+
+
 @pytest.fixture
-def project(tmp_path):
+def _own_process(monkeypatch):
+    """Tune Beam for one test as the command does for itself, and build the parser only once."""
+    from apache_beam.runners.worker.statesampler import StateSampler
+    from apache_beam.transforms import userstate
+
+    from tidegate.pipelines import local
+
+    for owner, name in (userstate, "get_dofn_specs"), (StateSampler.__init__, "__defaults__"):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+    local.tune_for_own_process()
+    monkeypatch.setattr(typer.main, "get_command", _parser_of)
+
+
+@pytest.fixture
+def project(tmp_path, _own_process):
     return Folder(tmp_path)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
-def project_on_each_store(request, tmp_path):
+def project_on_each_store(request, tmp_path, _own_process):
     on_postgres = request.param == "postgres"
     return Folder(tmp_path, request.getfixturevalue("postgres_url") if on_postgres else None)
