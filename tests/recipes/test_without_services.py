@@ -41,6 +41,8 @@ def test_cron_and_airflow(tmp_path, programs):
             for node in ast.walk(ast.parse(reader.take("python")))
             if isinstance(node, ast.keyword) and node.arg == "bash_command"
         )
+        assert "history opens no incident" in reader.run(tasks, status=1)
+
         shop.export(tmp_path, shop.march(1))
         reader.now = shop.after_march(1)
         assert reader.run(tasks).endswith("Build your report here\n")
