@@ -179,11 +179,11 @@ def test_history_can_be_added_behind_live_points(project):
 
 
 REFUSED_CHANGES = {
-    "interval": ("2d", "Rename the stream"),
-    "timezone": ("Asia/Tokyo", "Rename the stream"),
-    "latency": ("1h", "Rename the stream"),
-    "window": ("2d", "Rename the stream"),
-    "timestamp": ("v", "Rename the stream"),
+    "interval": ("2d", "under another name"),
+    "timezone": ("Asia/Tokyo", "under another name"),
+    "latency": ("1h", "under another name"),
+    "window": ("2d", "under another name"),
+    "timestamp": ("v", "under another name"),
     "where": ("v > 0", "--hard-reset"),
     "timestamp_timezone": ("Asia/Tokyo", "--hard-reset"),
 }

@@ -58,7 +58,7 @@ def check_change(
     if moved := [key for key in before if before[key] != after[key]]:
         raise ConfigError(
             f"{name}: {moved[0]} changed, but a stream's bucketing is fixed once it has points. "
-            f"Rename the stream in the file, which starts a new one, or run `tidegate drop {name}`."
+            f"Start a new stream under another name, or run `tidegate drop {name}`."
         )
     changed = changed_meaning(old, new, stored)
     if new.can.read_again and set(old.dimensions) < set(new.dimensions):
@@ -73,7 +73,7 @@ def check_change(
     if changed and not new.can.read_again:
         raise ConfigError(
             f"{name}: {changed[0]} changed, which would mix two meanings in one series, and "
-            f"{new.why_read_once}. Rename the stream in the file, which starts a new one, "
+            f"{new.why_read_once}. Start a new stream under another name, "
             f"or run `tidegate drop {name}`."
         )
     if changed and not hard_reset:
