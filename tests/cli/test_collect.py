@@ -368,3 +368,10 @@ def test_a_pubsub_topic_says_that_it_needs_dataflow_or_a_subscription(project):
     stream = {"connection": "ps", "topic": "projects/p/topics/t", "interval": "1h"}
     project.configure({"s": stream}, connections={"ps": {"type": "pubsub"}})
     assert "Dataflow. To read it anywhere, make a sub" in project.collect(t("11:00"), status=2).err
+
+
+def test_a_store_that_cannot_be_found_is_said_once(project):
+    project.store = "${TIDEGATE_UNSET}"
+    project.stream()
+    error = "error: store: the environment variable TIDEGATE_UNSET is not set.\n"
+    assert project.collect("2024-03-01", status=2).err == error

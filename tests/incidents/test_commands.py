@@ -12,10 +12,10 @@ STOPPED = dict.fromkeys(range(20), NOTHING)
 
 def test_check_gates_and_warns_when_it_cannot_know(project):
     shop = Shop(project, days={1: DOUBLE}, detect=True)
-    assert "has not been collected" in shop.run(-1, "check").err
+    assert "No live bucket has been read" in shop.run(-1, "check").err
     shop.run(-1, "check", "--strict", status=1)
     assert not (project.path / ".tidegate").exists()
-    assert "has not been collected" in shop.backfill().run(-1, "check").err
+    assert "No live bucket has been read" in shop.backfill().run(-1, "check").err
     shop.collect(0)
     assert shop.run(0, "check", "--strict").err == "No incident is open.\n"
     assert f"{day(1)} is due" in shop.run(1, "check").err

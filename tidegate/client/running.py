@@ -98,8 +98,9 @@ def _warn_if_ahead(project: Project) -> None:
 
 def _warn_about_sinks(project: Project) -> None:
     """Only a warning, since a sink may name a stream that the API has yet to create."""
+    known = project.streams()
     try:
-        check_sinks(project.site, known := project.streams())
+        check_sinks(project.site, known)
         check_tags(project.site, known.values())
     except ConfigError as error:
         _log.warning("%s", error)
