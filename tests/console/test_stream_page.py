@@ -175,6 +175,8 @@ def test_a_finger_reads_and_zooms(open_page, go):
     device = page.context.new_cdp_session(page)
     middle = (first[0] + last[0]) / 2, first[1]
     for kind, at in [("Start", [first]), ("Move", [middle]), ("Move", [last]), ("End", [])]:
+        # A finger that lifts as it moves starts a fling, which swallows the next tap.
+        page.wait_for_timeout(150)
         touches = [{"x": x, "y": y} for x, y in at]
         device.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
     expect(shown(page)).to_have_text("2024-11-05 00:00 to 12:00")
