@@ -1,6 +1,7 @@
 """Writes the fixture for the current store format: `python -m tests.store.fixture`.
 
-Run it when a format is released. An old fixture stands for users' stores, and is never redone.
+Run it when a format is released, and add that to `RELEASED`. An old fixture stands for users'
+stores, and is never redone.
 """
 
 import json
@@ -13,6 +14,7 @@ from tests.support.project import Folder
 from tidegate.store.migrations import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = [1, 2]
 LISTINGS = ("points", "buckets", "anomalies", "notices", "revisions")
 NOW = "2024-02-02T00:00:00Z"
 STREAM = {
@@ -40,6 +42,16 @@ def write_rows(project, *more):
     project.write("rows.csv", "ts,shop,v", *rows, "oops,a,1", "2024-02-01 12:00,a,10", *more)
 
 
+def save_listings(listed, path):
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(rows)}" for name, rows in listed.items())
+    path.write_text(f"{{\n{lines}\n}}\n")
+
+
+def save_store(project, path):
+    with closing(sqlite3.connect(project.path / ".tidegate/store.db")) as db:
+        db.execute("VACUUM INTO ?", [str(path)])
+
+
 def main():
     target = FIXTURES / f"format-{FORMAT_VERSION}"
     target.mkdir(parents=True)
@@ -52,12 +64,8 @@ def main():
         write_rows(project, "2024-01-20 13:00,a,10")
         project.run("audit", "s", "--repair", now=NOW)
         listed = {name: project.rows(name, "s") for name in LISTINGS}
-        lines = ",\n".join(
-            f"{json.dumps(name)}: {json.dumps(rows)}" for name, rows in listed.items()
-        )
-        (target / "listings.json").write_text(f"{{\n{lines}\n}}\n")
-        with closing(sqlite3.connect(project.path / ".tidegate/store.db")) as db:
-            db.execute("VACUUM INTO ?", [str(target / "store.db")])
+        save_listings(listed, target / "listings.json")
+        save_store(project, target / "store.db")
 
 
 if __name__ == "__main__":

@@ -4,14 +4,12 @@ Its files are on S3, where a name and a version come out the same on any machine
 """
 
 import os
-import sqlite3
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 from tests.events.support import PUBSUB
 from tests.events.test_store import Job
-from tests.store.fixture import FIXTURES
+from tests.store.fixture import FIXTURES, save_store
 from tests.support import servers
 from tests.support.project import Folder
 from tidegate import objects
@@ -70,8 +68,7 @@ def main():
         project.run("backfill", "files", now=NOW, status=1)
         project.run("audit", "files", now=NOW)
         Job(project, "drained").stage(State.WAITING, 0.1, 0.2, 0)
-        with closing(sqlite3.connect(project.path / ".tidegate/store.db")) as db:
-            db.execute("VACUUM INTO ?", [str(target)])
+        save_store(project, target)
 
 
 if __name__ == "__main__":

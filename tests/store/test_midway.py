@@ -1,4 +1,4 @@
-"""The release's store, with parked events, remembered spellings and a half-done job, goes on."""
+"""A release's store, with parked events, remembered spellings and a half-done job, goes on."""
 
 import statistics
 
@@ -7,16 +7,23 @@ from sqlalchemy import MetaData, create_engine, text
 
 from tests.events.support import PUBSUB
 from tests.events.test_store import Job
-from tests.store.fixture import FIXTURES
+from tests.store.fixture import FIXTURES, RELEASED
 from tests.store.midway import BUCKET, EVENT_METRICS, NOW, STREAMS, put, put_files
 from tidegate import objects
 from tidegate.config.file import load_config
 from tidegate.rules.settle import State
 from tidegate.store import ledger, open_store, streams
 
+VERSION = "SELECT value FROM tidegate_meta WHERE key = 'format_version'"
+
+
+@pytest.fixture(params=RELEASED)
+def version(request):
+    return request.param
+
 
 @pytest.fixture
-def project(project_on_each_store, s3):
+def project(version, project_on_each_store, s3):
     """The fixture's tables and rows, in the project's own store."""
     project = project_on_each_store
     project.configure(STREAMS, connections=PUBSUB)
@@ -26,7 +33,8 @@ def project(project_on_each_store, s3):
     put_files()
     (project.path / ".tidegate").mkdir()
     url = load_config(project.config).site.store_url().replace("postgresql:", "postgresql+psycopg:")
-    old = create_engine(f"sqlite:///file:{FIXTURES}/format-1/midway.db?immutable=1&uri=true")
+    path = FIXTURES / f"format-{version}/midway.db"
+    old = create_engine(f"sqlite:///file:{path}?immutable=1&uri=true")
     (tables := MetaData()).reflect(old)
     for column in (column for table in tables.tables.values() for column in table.c):
         column.type = column.type.as_generic()
@@ -35,7 +43,7 @@ def project(project_on_each_store, s3):
         for table in tables.tables.values():
             for row in source.execute(table.select()):
                 copy.execute(table.insert(), row._asdict())
-        assert copy.scalar(text("SELECT value FROM tidegate_meta")) == "1"
+        assert copy.scalar(text(VERSION)) == str(version)
     old.dispose(), new.dispose()
     return project
 
@@ -52,13 +60,15 @@ def downloads(monkeypatch):
     return names
 
 
-def test_once_it_is_verified_an_audit_reads_only_a_file_that_changed(project, downloads):
+def test_once_it_is_verified_an_audit_reads_only_a_file_that_changed(project, downloads, version):
     def versions():
         store = open_store(load_config(project.config).site)
         return [e.version for e in ledger.entries(store, streams.named(store, "files").id)]
 
     released = versions()
-    assert "checked 4 bucket(s); none changed" in project.run("audit", "files", now=NOW).err
+    # Format 1 had no checksums, so its first audit reads the files.
+    how = " (4 by their unchanged files)" * (version > 1)
+    assert f"checked 4 bucket(s){how}; none changed" in project.run("audit", "files", now=NOW).err
     assert all(released) and versions() == released
     downloads.clear()
     assert "4 bucket(s) (4 by their unchanged files)" in project.run("audit", "files", now=NOW).err
