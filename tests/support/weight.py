@@ -3,20 +3,28 @@
 import pytest
 
 # Those that run commands in a `project` are heavy too. The demo's stay, as a tour of the product.
-_HEAVY = (
-    *("cli/", "faults/", "recipes/", "test_packaging.py", "test_plugins.py", "test_testing.py"),
-    *(f"events/test_{name}.py" for name in ("agreement", "keys", "pulled_keys", "store")),
-    *(f"late/test_{name}.py" for name in ("advice", "feed", "feed_month", "simulation")),
-    *(f"pipelines/test_{name}.py" for name in ("graphs", "parts", "repeats")),
-    *(f"sources/test_{name}.py" for name in ("business_days", "ends_and_combinations", "keys")),
-    *("sources/files/test_parts.py", "sources/files/test_time_outs.py", "sources/sql/test_feed.py"),
-    *("store/test_backups.py", "store/test_files.py", "transforms/test_bundles.py"),
+_HEAVY = {
+    "": ("packaging", "plugins", "testing"),
+    "early/": ("by_age", "gathered"),
+    "events/": ("agreement", "keys", "pulled_keys", "store", "uniform"),
+    "late/": ("advice", "audit", "feed", "feed_month", "simulation"),
+    "pipelines/": ("graphs", "parts", "repeats"),
+    "sinks/": ("owners",),
+    "sources/": ("business_days", "conformance", "ends_and_combinations", "keys", "months"),
+    "sources/files/": ("faults", "keys", "line_accounting", "parts", "time_outs"),
+    "sources/sql/": ("feed",),
+    "store/": ("backups", "files", "walk"),
+    "transforms/": ("bundles", "early"),
+}
+_PATHS = (
+    *("cli/", "faults/", "recipes/"),
+    *(f"{folder}test_{name}.py" for folder, names in _HEAVY.items() for name in names),
 )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        is_listed = item.nodeid.removeprefix("tests/").startswith(_HEAVY)
+        is_listed = item.nodeid.removeprefix("tests/").startswith(_PATHS)
         if is_listed or "project" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.heavy)
