@@ -58,7 +58,7 @@ def check(project: Project, names: Sequence[str]) -> Checked:
             elif problem := row.error or row.warning:
                 yield problem
             elif record is None or (record.polled_at is None and not record.config.can.pushed):
-                yield "No live bucket has been read in this store yet, and history opens no incident."
+                yield "No live bucket has been read in this store, and history opens no incident."
             else:
                 yield from _unread(LiveState(record, opened.get(record.id, ())), now)
                 yield from _unjudged(store, record, newest.get(record.id), owed)
