@@ -7,6 +7,7 @@ import pytest
 from tests.sources.files.kit import State, read, source, write
 from tidegate.errors import ConfigError, SourceError
 from tidegate.sources.files.formats import regular, splitting
+from tidegate.sources.files.formats.quoting import grammar_of
 
 DAY = "03-05 00:00"
 SUMS = {"interval": "1d", "metrics": ["row_count", "sum(qty)"], "max_rejected": 0}
@@ -323,3 +324,8 @@ def test_a_title_and_a_footer_leave_the_rows_to_arrow(tmp_path, monkeypatch, ite
     text = "Stock\n\nts,item,qty\n" + f"2024-03-05,{item},1\n" * 500 + "Total,,500\n"
     assert read(write(tmp_path / "a.csv", text), **SUMS).points == {DAY: (500, 500)}
     assert (len(blocks), by_hand) == (1, [])
+
+
+@pytest.mark.parametrize("quotes", ["doubled", "backslash"])
+def test_a_fault_in_quoting_is_found_at_the_start_of_its_row(quotes):
+    assert grammar_of(",", quotes).first_fault('a,b\n"c\nd",e,"f"g\n') == len("a,b\n")

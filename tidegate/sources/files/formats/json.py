@@ -28,7 +28,7 @@ from tidegate.values.digits import has_long
 _PIECE_ROWS = 20_000
 _SAMPLE_LINES = 100
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-_BETWEEN = re.compile(r"(?:[\s,\x1e]++|//[^\n]*+\n)*+")
+_BETWEEN = re.compile(r"(?>[\s,\x1e]++|//[^\n]*+\n)*+")
 _UNENDED = re.compile(r"(?:[-+.\w]{1,4096}+|/|//[^\n]{0,4096}+)\Z")
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _VALUE = "value that starts here"

@@ -21,17 +21,21 @@ class Row(NamedTuple):
 
 
 class Grammar:
-    """Its patterns are compiled when a quote first needs them."""
+    """Its patterns are compiled when a quote first needs them.
+
+    A group that repeats possessively is also atomic, as in `(?>ab)*+`. Otherwise, before
+    Python 3.11.5, it keeps the part that a failed repeat had matched.
+    """
 
     def __init__(self, delimiter: str, quotes: Quotes) -> None:
         self.delimiter, self.quotes = delimiter, quotes
         self.padding = " \t\xa0".replace(delimiter, "")
         self._mark, self._pad = mark, pad = re.escape(delimiter), f"[{self.padding}]*+"
-        self._inside, in_line = r'(?:[^"]++|"")*+', r'(?:[^"\n]++|"")*+'
+        self._inside, in_line = r'(?>[^"]++|"")*+', r'(?>[^"\n]++|"")*+'
         self._plain = rf"[^{mark}\n]*+"
         if quotes == "backslash":
-            self._inside, in_line = r'(?:[^"\\]++|""|\\.?)*+', r'(?:[^"\\\n]++|""|\\[^\n])*+'
-            self._plain = rf"(?:[^{mark}\n\\]++|\\.?)*+"
+            self._inside, in_line = r'(?>[^"\\]++|""|\\.?)*+', r'(?>[^"\\\n]++|""|\\[^\n])*+'
+            self._plain = rf"(?>[^{mark}\n\\]++|\\.?)*+"
         self._quoted = rf'{pad}"{self._inside}"{pad}(?=[{mark}\n]|\Z)'
         self._strict = rf'{self._quoted}|(?!{pad}"){self._plain}'
         # Text after a closing quote is let pass, unless the quotes took in other lines: then
@@ -92,7 +96,7 @@ class Grammar:
 
     def first_fault(self, text: str) -> int:
         """Return where the first row starts that is not quoted strictly by the rules."""
-        found = re.compile(rf"(?:{self._strict_row.pattern})*+", re.DOTALL).match(text)
+        found = re.compile(rf"(?>{self._strict_row.pattern})*+", re.DOTALL).match(text)
         return found.end() if found else 0
 
     @cached_property
@@ -113,7 +117,7 @@ class Grammar:
 
     @cached_property
     def _unclosed(self) -> re.Pattern[str]:
-        start = rf"(?:(?>{self._field}){self._mark})*+{self._pad}"
+        start = rf"(?>(?>{self._field}){self._mark})*+{self._pad}"
         return re.compile(rf'{start}"{self._inside}\Z', re.DOTALL)
 
     @cached_property
@@ -121,7 +125,7 @@ class Grammar:
         return re.compile(f'"{self._inside}"', re.DOTALL)
 
     def _row_of(self, field: str) -> re.Pattern[str]:
-        return re.compile(rf"(?>{field})(?:{self._mark}(?>{field}))*+(?:\n|\Z)", re.DOTALL)
+        return re.compile(rf"(?>{field})(?>{self._mark}(?>{field}))*+(?:\n|\Z)", re.DOTALL)
 
 
 @lru_cache

@@ -18,7 +18,7 @@ _PAGING = re.compile(
     r"(?i)^_?(page|paging|pagination|per_?page|next|cursor|has_?more|offset|took|total_?count)$"
     r"|^(next|page)_?(page|token|cursor|link|size|number)|^(generated|exported|fetched|retrieved)"
 )
-_KEY = re.compile(r'[\s,]*+("(?:[^"\\]|\\.)*+")\s*+:\s*+')
+_KEY = re.compile(r'[\s,]*+("(?>[^"\\]|\\.)*+")\s*+:\s*+')
 _COMMA = re.compile(r"[\s,]*+(?=\S)")
 _DEEPEST = 8
 _SAMPLED = 100
