@@ -3,7 +3,7 @@
 import statistics
 
 import pytest
-from sqlalchemy import MetaData, create_engine, text
+from sqlalchemy import Boolean, DefaultClause, MetaData, create_engine, text
 
 from tests.events.support import PUBSUB
 from tests.events.test_store import Job
@@ -38,6 +38,9 @@ def project(version, project_on_each_store, s3):
     (tables := MetaData()).reflect(old)
     for column in (column for table in tables.tables.values() for column in table.c):
         column.type = column.type.as_generic()
+        if isinstance(column.type, Boolean) and column.server_default:
+            # SQLite spells it as a number.
+            column.server_default = DefaultClause(str(column.server_default.arg))
     with old.connect() as source, (new := create_engine(url)).begin() as copy:
         tables.create_all(copy)
         for table in tables.tables.values():
