@@ -2,11 +2,13 @@
 
 python -m benchmarks.workers [--files 60]
 
-It starts its own cluster and PostgreSQL, from `scripts/services install`. It needs Linux.
+It starts its own cluster and PostgreSQL, from `scripts/services install`. It needs Linux,
+and 6 GB of disk for the files: links to one file would count once.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -95,7 +97,7 @@ def main() -> int:
         os.environ["DATABASE"] = postgres.url
         duckdb.execute(f"COPY ({rows(ROWS)}) TO '{folder}/0.parquet'")
         for n in range(1, files):
-            (folder / f"{n}.parquet").hardlink_to(folder / "0.parquet")
+            shutil.copy(folder / "0.parquet", folder / f"{n}.parquet")
         size = files * (folder / "0.parquet").stat().st_size
         print(
             f"{files * ROWS:,} rows in {files} files of Parquet, {size / 1e9:.1f} GB; by workers:"
