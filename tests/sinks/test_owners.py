@@ -136,25 +136,19 @@ def test_a_rename_moves_even_pruned_points_and_survives_a_kill(
     assert place.rows() == expected
 
 
-def test_starting_over_keeps_what_the_store_has_pruned(place, tmp_path):
+@pytest.mark.parametrize("cause", ["a new name", "a forgotten copy"])
+def test_starting_over_keeps_what_the_store_has_pruned(place, tmp_path, cause):
     rig = Rig(tmp_path, place.sink, **place.sections)
     rig.live(dict.fromkeys(range(7), 1))
     rig.deliver_cleanly()
     expected = rig.points()
     prune(rig, 4)
-    (((stream_id, name), cursor),) = log.all_cursors(rig.store).items()
-    log.save_cursor(rig.store, stream_id, name, log.Cursor(state={**cursor.state, "copy": None}))
-    assert rig.deliver_cleanly() == 3
-    assert place.rows() == expected
-
-
-def test_a_sink_under_a_new_name_keeps_them_too(place, tmp_path):
-    rig = Rig(tmp_path, place.sink, **place.sections)
-    rig.live(dict.fromkeys(range(7), 1))
-    rig.deliver_cleanly()
-    expected = rig.points()
-    prune(rig, 4)
-    rig.configure({**place.sink, "name": "archive"})
+    if cause == "a new name":
+        rig.configure({**place.sink, "name": "archive"})
+    else:
+        (((stream_id, name), cursor),) = log.all_cursors(rig.store).items()
+        forgotten = log.Cursor(state={**cursor.state, "copy": None})
+        log.save_cursor(rig.store, stream_id, name, forgotten)
     assert rig.deliver_cleanly() == 3
     assert place.rows() == expected
 
