@@ -59,6 +59,7 @@ def test_since_and_until_narrow_the_sample(hundred):
     advice = advised(hundred, since="2024-03-01T02:00", until="2024-03-01T05:00")
     assert (advice.sample_buckets, advice.enough_evidence) == (3, False)
     assert advice.note.startswith("Too little evidence")
+    assert wording.of_advice(advice)[0].startswith("s: Too little evidence")
     with pytest.raises(ConfigError, match="No bucket that has ended"):
         advised(hundred, since="2025-01-01")
 

@@ -49,6 +49,7 @@ def of_advice(advice: Advice) -> list[str]:
     if advice.row_share is None or advice.present_row_share is None:
         return [f"{advice.stream}: {advice.note}"]
     return [
+        *([f"{advice.stream}: {advice.note}", ""] if advice.note else []),
         f"{advice.stream}: to take in {advice.target * 100:.10g}% of rows "
         f"({advice.delay_seconds:,} s), set",
         "",
@@ -67,7 +68,6 @@ def of_advice(advice: Advice) -> list[str]:
         f"Evidence: {advice.evidence}; {advice.sample_rows:,} rows in "
         f"{advice.sample_buckets:,} bucket(s), "
         f"from {advice.sample_start:%Y-%m-%d %H:%M}Z to {advice.sample_end:%Y-%m-%d %H:%M}Z.",
-        *([advice.note] if advice.note else []),
     ]
 
 
