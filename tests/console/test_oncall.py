@@ -94,6 +94,7 @@ def test_an_old_incident_keeps_its_own_period_and_follows_a_renamed_stream(proje
 def test_incidents_without_a_chart_say_what_there_is_to_say(web, ids):
     shared, gone = (web.get(f"/incidents/{ids[name]}").text for name in ("feed_a", "gone"))
     assert "Still affected: 4 of 4" in shared and "does not silence" in shared
+    assert "Perhaps affected" in web.get(f"/incidents/{ids['s']}").text
     assert "(dropped)" in gone and "Its stream was dropped." in gone and "/streams/gone" not in gone
     for name, page in (("feed_a", shared), ("gone", gone)):
         assert not plots(page) and "/mute" not in page

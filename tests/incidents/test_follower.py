@@ -7,6 +7,7 @@ from sqlalchemy import Engine, event
 from tests.incidents.rig import USUAL, Shop, after, day
 from tests.store.test_formats import query, restore
 from tidegate.client.project import Project
+from tidegate.client.status import statuses
 from tidegate.steps import incidents as follower
 from tidegate.steps import scoring
 from tidegate.store import incidents, registry, streams
@@ -55,6 +56,29 @@ def test_a_lost_segment_is_open_until_it_is_back_and_is_named(project):
     assert shop.open_on(0, 5, 11, 13, 15) == [0, 5, 11]
     [incident] = shop.incidents()
     assert [cause["dimensions"] for cause in incident.causes] == [{"country": "DE"}]
+
+
+def health_on(shop, number):
+    shop.collect(number)
+    [status] = statuses(shop.project(after(number)))
+    return status.health, status.open_incidents
+
+
+def test_a_stream_is_not_healthy_while_a_segment_is_lost_though_zero_is_expected_by_then(project):
+    days = dict.fromkeys(range(12), ONLY_US)
+    shop = Shop(project, days=days, detect=True, dimensions=["country"]).backfill()
+    shop.collect(0, 5)
+    assert health_on(shop, 11) == ("anomalous", 1)
+    assert day(11) not in [row["start"][:10] for row in project.rows("anomalies")]
+    shop.collect(13, 15)
+    assert health_on(shop, 30) == ("healthy", 0)
+
+
+def test_a_stream_is_not_healthy_while_its_buckets_are_partial(project):
+    days = dict.fromkeys(range(2), ONLY_US)
+    shop = Shop(project, days=days, complete_when={"rows": 90}, backfill_policy=0).backfill()
+    shop.collect(0)
+    assert [health_on(shop, number) for number in (1, 2)] == [("anomalous", 1), ("healthy", 0)]
 
 
 def test_a_total_with_fifty_falling_segments_is_one_incident(project):

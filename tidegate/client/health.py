@@ -39,7 +39,7 @@ def health_of(
     waiting: bool = False,
     anomalous: bool = False,
 ) -> Health:
-    """Judge an enabled stream. `anomalous` speaks of its newest bucket."""
+    """Judge an enabled stream. `anomalous` speaks of its newest bucket, or an open incident."""
     if any(p.is_error for p in problems) or job in (JobState.FAILED, JobState.REJECTED):
         return Health.FAILING
     if problems:

@@ -11,6 +11,7 @@ from tidegate.client.project import Project
 from tidegate.clock import utc
 from tidegate.config.stream import StreamConfig
 from tidegate.errors import ConfigError
+from tidegate.rules.symptoms import ANOMALY, MISSING
 from tidegate.steps.coverage import Coverage, coverage, running
 from tidegate.steps.problems import SETTINGS, STREAMING, UNAPPLIED, Problem, is_overdue, problems
 from tidegate.store import (
@@ -80,9 +81,13 @@ def statuses(project: Project, names: Sequence[str] = ()) -> list[StreamStatus]:
         covered, newest = coverage(store, stored.values()), vitals.newest(store)
         chosen = [record for name, record in stored.items() if not names or name in names]
         wrong = problems(store, chosen, now, partial(_sinks_of, project))
-        troubled = Counter(m.stream_id for i in incidents.unresolved(store) for m in i.members)
+        members = [member for each in incidents.unresolved(store) for member in each.members]
         muted = mutes.periods(store, chosen)
         job_ids = [job.id for job in running(store)]
+    troubled = Counter(member.stream_id for member in members)
+    # A model comes to expect a fault that lasts, so the newest bucket alone would hide it.
+    anomalous = {each.stream_id for each in members if each.standing.keys() & {ANOMALY, MISSING}}
+    anomalous |= {stream_id for stream_id, bucket in newest.items() if bucket.anomalies}
     rows = []
     for name in names or dict.fromkeys([*project.config.streams, *stored]):
         if (record := stored.get(name)) is None:
@@ -101,7 +106,7 @@ def statuses(project: Project, names: Sequence[str] = ()) -> list[StreamStatus]:
             job.state if job else None,
             overdue=is_overdue(record, now),
             waiting=bool(tally.waiting),
-            anomalous=record.id in newest and bool(newest[record.id].anomalies),
+            anomalous=record.id in anomalous,
         )
         if not collected:
             health, own = Health.DISABLED, [problem for problem in own if problem.is_error]
