@@ -6,6 +6,7 @@ import pytest
 import requests
 
 from tests.sinks.support import Killed, Rig, kill_after
+from tests.sinks.test_estimates import bear_out, warn
 from tidegate.clock import parse_instant
 from tidegate.sinks.alertmanager import AlertmanagerSinkConfig
 from tidegate.sinks.http import Endpoint
@@ -68,6 +69,25 @@ def test_a_receiver_is_notified_once_of_each_end_despite_repeats_and_a_restart(
         ("1", "resolved", "orders: Too few."),
     ]
     assert (rig.firing(), rig.behind(at_once=True)) == ([], set())
+
+
+def test_a_receiver_can_tell_a_confirmed_warning_from_a_withdrawn_one(
+    tmp_path, own_alertmanager, receiver
+):
+    rig = Paged(tmp_path, own_alertmanager.url)
+    real, false = warn(rig), warn(rig)
+    rig.deliver_cleanly()
+    assert [alert["labels"]["provisional"] for alert in rig.firing()] == ["true", "true"]
+    notified(receiver, 2)
+    bear_out(rig, real)
+    rig.change(false, "withdrawn", "All came.", resolved=rig.now)
+    rig.deliver_cleanly()
+    assert sorted(notified(receiver, 5)[2:]) == [
+        ("1", "firing", "orders: Too few."),
+        ("1", "resolved", "Confirmed. orders: Too few."),
+        ("2", "resolved", "Withdrawn. All came. orders: Early warning."),
+    ]
+    assert [alert["labels"].get("provisional") for alert in rig.firing()] == [None]
 
 
 def test_an_alert_keeps_its_start_and_holds_any_text(tmp_path, alertmanager):
