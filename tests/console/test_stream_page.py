@@ -120,6 +120,20 @@ def test_times_are_the_streams_own_with_offsets_where_an_hour_repeats(open_page,
     assert not re.search(r"\d:\d\dZ", page.locator("main").inner_text())
 
 
+@pytest.mark.parametrize("offset", ["-04:00", "-05:00"])
+def test_the_date_fields_keep_to_their_own_of_two_repeated_hours(page, go, offset):
+    go("flights", since=f"2024-11-03T01:00{offset}", until="2024-11-03T03:00")
+    page.get_by_label("Before").fill("2024-11-03T05:00")
+    page.get_by_role("button", name="Show", exact=True).click()
+    expect(shown(page)).to_contain_text("to 05:00")
+    assert shown(page).inner_text() == f"2024-11-03 01:00 UTC{offset} to 05:00 UTC-05:00"
+
+
+def test_no_time_label_stands_past_the_end_after_a_clock_change(go):
+    chart = go("flights", since="2024-10-30T00:00", until="2024-11-03T12:00")
+    assert [label for label in labels(chart, "x") if label][-1] == "00:00\nNov 3"
+
+
 def test_a_repaired_hour_is_marked_and_shows_its_old_value(page, go):
     chart = go("flights", series=JFK, **REPAIRED_HOUR)
     expect(press(chart, "End")).to_contain_text(
@@ -345,6 +359,29 @@ def test_early_estimates_stand_apart_from_points(page, go, airport):
     assert painted(chart, "line")["times"][1] < painted(chart, "estimate")["times"][0]
     assert painted(chart, "estimate")["values"][0] == pytest.approx(newest["seen"], abs=3)
     assert hours(go("early", since="2024-11-05T10:00")) == 2
+
+
+def test_an_estimate_does_not_hide_an_anomaly(page, go):
+    """With `recheck`, a published bucket may have both, at the same height."""
+    add_anomaly = """box => {
+        const copy = box.cloneNode(), script = box.querySelector("script").cloneNode(true);
+        const chart = JSON.parse(script.textContent), {start, estimate} = chart.estimates.at(-1);
+        chart.marked = [chart.start.indexOf(start)];
+        chart.value[chart.marked[0]] = estimate;
+        script.textContent = JSON.stringify(chart);
+        copy.append(script);
+        box.replaceWith(copy);
+        plots.drawWithin(copy.parentNode);
+        return [start, estimate];
+    }"""
+    centre = go("early", period="1d").evaluate(add_anomaly)
+    is_red = """(box, [start, value]) => {
+        const plot = plots.of(box);
+        const at = [plot.valToPos(start, "x", true), plot.valToPos(value, "y", true)];
+        const wanted = colour("--bad").match(/\\w\\w/g).map((hex) => parseInt(hex, 16));
+        return wanted.every((part, i) => part === plot.ctx.getImageData(...at, 1, 1).data[i]);
+    }"""
+    assert drawn(page).evaluate(is_red, centre)
 
 
 def test_a_partial_bucket_is_marked(page, go):
