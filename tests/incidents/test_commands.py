@@ -113,6 +113,25 @@ def test_nothing_leaves_an_incident_open_for_ever(project, receiver, how):
     assert [row["stream"] for row in project.rows("incidents")] == ["s"]
 
 
+@pytest.mark.parametrize("fault", [DOUBLE, NOTHING], ids=["anomaly", "missing"])
+@pytest.mark.parametrize("ahead", [2, 6], ids=["open", "resolved"])
+def test_a_fault_that_a_rewind_took_back_opens_an_incident_when_it_is_due(project, fault, ahead):
+    shop = Shop(project, days={1: fault, 2: fault}, detect={"max": 150}).backfill()
+    shop.collect(0, 2, ahead)
+    shop.run(0, "rewind", "s")
+    assert shop.collect(0, 2, 4) == {0: [], 2: [2], 4: []}
+
+
+@pytest.mark.parametrize("stop", [1, 4])
+def test_dismissing_a_run_ahead_of_the_clock_excuses_no_later_stop(project, stop):
+    shop = Shop(project, days=dict.fromkeys(range(1, 9), NOTHING)).backfill()
+    shop.collect(0, 4)
+    shop.run(4, "dismiss", 1)
+    shop.run(0, "rewind", "s")
+    shop.load(dict.fromkeys(range(stop, 9), NOTHING))
+    assert shop.collect(stop - 1, stop + 1) == {stop - 1: [], stop + 1: [2]}
+
+
 def test_an_incident_follows_a_rename_and_a_backup_and_goes_with_retention(project):
     shop = Shop(project, days={0: NOTHING, 1: NOTHING}, retention="7d").backfill()
     shop.collect(1)

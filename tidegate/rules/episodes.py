@@ -94,6 +94,17 @@ class Episode:
             empty=spans.subtract(self.empty, empty),
         )
 
+    def rewound(self, snap: int) -> "Episode":
+        """Let the buckets from this one on, which were taken back, count as no earlier trouble."""
+        began = self.normal_before
+        stays = (self.buckets[0].lo if self.buckets else self.ended) < snap
+        return replace(
+            self,
+            ended=min(self.ended, snap),
+            series=self.series if stays else (),
+            normal_before=began if began is not None and began < snap else None,
+        )
+
     def is_missing(self, filled: Sequence[int]) -> bool:
         """Whether rows have yet to come back. `filled` are the recent buckets that have some."""
         return bool(self.empty) and not self._is_past(self.empty, filled, 2 * self.patience - 1)

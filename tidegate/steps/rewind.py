@@ -6,10 +6,11 @@ from tidegate.config.site import Site
 from tidegate.rules import spans
 from tidegate.rules.spans import END, Span
 from tidegate.steps.delivery import cursors
+from tidegate.steps.incidents.memory import Memory
 from tidegate.steps.late import recheck
 from tidegate.steps.scoring.backlog import Backlog
 from tidegate.steps.sourcing import annotated, source_of
-from tidegate.store import Store, StreamRecord, ledger, log, revising, rewinding, streams
+from tidegate.store import Store, StreamRecord, incidents, ledger, log, revising, rewinding, streams
 
 
 def take_back(site: Site, store: Store, record: StreamRecord, now: float) -> Span | None:
@@ -67,5 +68,8 @@ def _rewind_followers(store: Store, record: StreamRecord, gone: Span) -> None:
         owed = (spans.subtract(own, later) for own in lists)
         cursor = Backlog(backlog.seq, backlog.settings, *owed).cursor()
         log.save_cursor(store, record.id, log.SCORER, cursor)
+    if (known := log.cursor(store, record.id, incidents.CURSOR)).state:
+        cursor = Memory.of(known).rewound(gone.lo).cursor()
+        log.save_cursor(store, record.id, incidents.CURSOR, replace(cursor, error=known.error))
     if record.config.recheck:
         log.save_cursor(store, record.id, recheck.CURSOR, log.Cursor())

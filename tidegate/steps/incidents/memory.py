@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from tidegate.rules import spans
 from tidegate.rules.episodes import Episode, Lead
-from tidegate.rules.spans import Span
+from tidegate.rules.spans import END, Span
 from tidegate.rules.symptoms import ANOMALY, EARLY, MISSING, Course
 from tidegate.rules.warnings import Warned
 from tidegate.store.log import Cursor
@@ -68,6 +69,16 @@ class Memory:
         empty = self.episode.empty if dismissed and MISSING in names else ()
         excused = empty[-1].hi if empty else self.excused
         return replace(left, episode=Episode(), excused=excused)
+
+    def rewound(self, snap: int) -> "Memory":
+        """Forget the buckets from this one on, so that they are news when they come again.
+
+        An open episode keeps its own until the next look, which resolves its incident.
+        """
+        later = [Span(snap, END)]
+        lists: dict[str, Any] = {key: spans.subtract(getattr(self, key), later) for key in _LISTS}
+        excused = self.excused if self.excused is not None and self.excused <= snap else None
+        return replace(self, episode=self.episode.rewound(snap), excused=excused, **lists)
 
 
 def _spans(state: Mapping[str, Any], names: Sequence[str]) -> dict[str, list[Span]]:
