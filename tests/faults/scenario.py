@@ -38,10 +38,12 @@ class Phase:
     hour: int
     late_hours: tuple[int, ...] = ()
     """Hours that get more rows just before the phase."""
+    health: str = "anomalous"
+    """After the phase. From hour 72 on, the empty hour 70 is overdue, and has an incident."""
 
 
 PHASES = (
-    Phase("backfill", ("backfill",), 48),
+    Phase("backfill", ("backfill",), 48, health="healthy"),
     Phase("collect", ("collect", "--once"), 72, late_hours=(46,)),
     Phase("repair", ("audit", "s", "--repair"), 72, late_hours=(3, 7, 30, 60)),
     Phase("hard reset", ("retry", "s", "--hard-reset"), 72, late_hours=(6, 20, 65)),
@@ -69,7 +71,9 @@ FAULTS = {
     **dict.fromkeys(LASTING),
 }
 AT_ONCE, WHEN_OVERDUE = "at once", "once a bucket was overdue"
-"""When a stream stopped looking healthy. A process that dies can leave no word of it."""
+"""When a stream's health showed its fault. A process that dies can leave no word of it."""
+UNHARMED = {phase.health for phase in PHASES}
+"""What an unbroken run's health can be, so that none of these shows a fault."""
 
 
 def can_strike(fault, phase):
@@ -162,7 +166,7 @@ class Scenario:
             with LASTING[fault][0](self, phase, rng) as (at, kinds):
                 status = self.project.status(now=due(at))
                 assert kinds & set(str(status["problems"]).split()), f"{self._where}: {status}"
-                assert status["health"] != "healthy", self._where
+                assert status["health"] not in UNHARMED, self._where
             return AT_ONCE
         if fault == "three processes race":
             for command in [self._start(phase) for _ in range(3)]:
@@ -192,7 +196,7 @@ class Scenario:
         must_show = place == "sink" or not by_hand
         if action == "hang":
             if must_show:
-                until(lambda: self._health(phase.hour) != "healthy", self._where)
+                until(lambda: self._health(phase.hour) not in UNHARMED, self._where)
             shown = self._shown(phase)
             command.signal(signal.SIGKILL)
             command.wait()
@@ -208,7 +212,7 @@ class Scenario:
         return self._shown(phase)
 
     def _shown(self, phase):
-        if self._health(phase.hour) != "healthy":
+        if self._health(phase.hour) not in UNHARMED:
             return AT_ONCE
         assert self._health(phase.hour + 3) == "behind", self._where
         return WHEN_OVERDUE
@@ -262,11 +266,14 @@ class Scenario:
             points
         )
         status = self.project.status(now=due(phase.hour))
-        found = status["backfill_state"], status["error"], status["health"]
-        assert found == ("COMPLETE", None, "healthy"), f"{self._where}: {status}"
-        return points, [
-            bucket for bucket in self.project.states() if bucket[1] in ("collected", "gap")
-        ]
+        found = status["backfill_state"], status["error"], status["health"] in UNHARMED
+        assert found == ("COMPLETE", None, True), f"{self._where}: {status}"
+        closed = [bucket for bucket in self.project.states() if bucket[1] in ("collected", "gap")]
+        if phase.name == "hard reset":
+            # A reset leaves the open buckets to the next tick, which finds the overdue one.
+            self.run(phase, "collect", "--once", status=0)
+        assert self._health(phase.hour) == phase.health, self._where
+        return points, closed
 
     def _early_reads(self):
         """Return the reads of the open buckets, with what each saw."""
