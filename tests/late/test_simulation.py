@@ -58,7 +58,8 @@ def seeded(tmp_path, seed, hours=HOURS, **more):
         *((seed, 1800, SIX_ROWS) for seed in (1, 2)),
         *(pytest.param(seed, 1800, {}, marks=pytest.mark.slow) for seed in range(4, 16)),
         *(pytest.param(seed, None, {}, marks=pytest.mark.slow) for seed in range(6)),
-        *(pytest.param(seed, None, SIX_ROWS, marks=pytest.mark.slow) for seed in range(6)),
+        # Seeds whose two hours publish a partial bucket.
+        *(pytest.param(n, None, SIX_ROWS, marks=pytest.mark.slow) for n in (1, 2, 3, 5, 6, 7)),
     ],
 )
 def test_replay_equals_collection(tmp_path, seed, every, more):
